@@ -19,6 +19,8 @@ export interface Access {
   admit?(): (() => void) | Promise<() => void>;
   /** Resolves once a person has approved this very call, and throws otherwise. Absent where there is nobody to ask. */
   approve?(request: HeldCall, signal: Signal | undefined): Promise<void>;
+  /** Told of a call that is about to be sent, whose outcome is still unknown. */
+  sending?(call: CallRecord): void;
   /** Told of every call and every refusal, once. */
   record?(call: CallRecord): void;
 }
@@ -33,6 +35,8 @@ export interface HeldCall {
 }
 
 export interface CallRecord {
+  /** The same in both records of one call, and unique in this process. Absent for a request that never became a call. */
+  readonly id?: number;
   /** The id, or where no tool was found, the name as it was given. */
   readonly tool: string;
   readonly server: string | undefined;
@@ -41,7 +45,7 @@ export interface CallRecord {
   readonly mode: Mode | undefined;
   /** Whether it passed every check, whatever the server then made of it. */
   readonly isAllowed: boolean;
-  readonly outcome: "ok" | "tool_error" | ErrorCode;
+  readonly outcome: "ok" | "tool_error" | "unknown" | ErrorCode;
   readonly reason: string | undefined;
   readonly durationMs: number;
   readonly args: unknown;

@@ -38,6 +38,7 @@ export interface DoorOptions extends Omit<CallOptions, "signal"> {
 
 /** What is known of a call so far. Its audit record is made from this, at whichever step it ends. */
 interface CallState {
+  readonly id: number;
   readonly began: number;
   readonly wanted: Wanted;
   readonly args: unknown;
@@ -55,6 +56,8 @@ interface Approved {
   readonly args: JsonObject;
 }
 
+let calls = 0;
+
 export async function call(
   fleet: Fleet,
   access: Access,
@@ -66,7 +69,7 @@ export async function call(
   const wanted = readName(fleet, tool);
   const opening = openSpan("tools/call", access.arrival, options.traceContext);
   const span = opening instanceof Promise ? await opening : opening;
-  const state: CallState = { began: performance.now(), wanted, args, traceContext: span.traceContext };
+  const state: CallState = { id: ++calls, began: performance.now(), wanted, args, traceContext: span.traceContext };
   const record = (result?: ToolResult, error?: unknown): void => {
     const settled = recordOf(state, result, error);
     span.end(settled);
@@ -127,6 +130,7 @@ async function run(
   state.isAllowed = true;
   try {
     if (options.signal?.aborted) throw new ToolrackError("aborted", "aborted before it was sent");
+    access.sending?.(recordOf(state));
     return shapeResult(await send(fleet, caller, entry, args, options, state.traceContext), fleet.redact);
   } catch (error) {
     throw shapeError(entry.id, error, fleet.redact);
@@ -171,12 +175,13 @@ async function send(
 }
 
 function recordOf(
-  { began, wanted, args, caller, entry, isAllowed }: CallState,
+  { id, began, wanted, args, caller, entry, isAllowed }: CallState,
   result?: ToolResult,
   error?: unknown,
 ): CallRecord {
-  const failure = error instanceof ToolrackError ? error.code : "internal";
+  const failure = error instanceof ToolrackError ? error.code : error === undefined ? "unknown" : "internal";
   return {
+    id,
     tool: entry?.id ?? (wanted.server === undefined ? wanted.name : toolId(wanted.server, wanted.name)),
     server: entry?.server ?? wanted.server,
     isKnown: entry !== undefined,
@@ -184,7 +189,7 @@ function recordOf(
     // A dead server is no refusal, though the call got no further.
     isAllowed: isAllowed ?? (failure === "server_unavailable" || failure === "aborted"),
     outcome: result ? (result.isError ? "tool_error" : "ok") : failure,
-    reason: result ? undefined : messageOf(error),
+    reason: error === undefined ? undefined : messageOf(error),
     durationMs: performance.now() - began,
     args,
     result,
