@@ -11,7 +11,7 @@ interface FindOptions {
 }
 
 const NAMING_VARIABLES = ["TOOLRACK_CONFIG", "RUSTY_MCP_CONFIG"];
-const LOCAL_FILES = ["toolrack.yaml", "toolrack.json", "mcp-servers.json"];
+export const LOCAL_FILES = ["toolrack.yaml", "toolrack.json", "mcp-servers.json"];
 
 /** The absolute path of the config in force, if there is one. */
 export function findConfigFile({ named, env, cwd }: FindOptions): string | undefined {
