@@ -10,6 +10,7 @@ export function buildAgent(name: string, input: AgentInput): AgentConfig {
     name,
     tools: [...(input.tools ?? [])],
     deny: [...(input.deny ?? [])],
+    ...(input.models && { models: [...input.models] }),
     ...(input.mode && { mode: input.mode }),
     ...(input.expose && { expose: input.expose }),
     ...(input.pin && { pin: [...input.pin] }),
@@ -24,7 +25,9 @@ export function reviewAgents(input: unknown, ledger: Ledger): void {
   for (const [name, agent] of Object.entries(input.agents)) {
     if (!isFields(agent)) continue;
     const listed = (field: string): unknown[] => (Array.isArray(agent[field]) ? agent[field] : []);
-    if (listed("tools").length === 0) ledger.warn(["agents", name], 'has no tools; list globs in "tools", such as "*"');
+    if (listed("tools").length + listed("models").length === 0) {
+      ledger.warn(["agents", name], 'has no tools; list globs in "tools", such as "*"');
+    }
     for (const field of ["tools", "deny", "pin"]) {
       for (const [index, glob] of listed(field).entries()) {
         reviewGlob(glob, ["agents", name, field, index], { servers, narrows: field === "deny" }, ledger);

@@ -71,6 +71,8 @@ export interface AgentConfig {
   /** Globs over `server:tool`. An agent that names none has no tools. */
   readonly tools: readonly string[];
   readonly deny: readonly string[];
+  /** Globs over model names. An agent that names none has no models. */
+  readonly models?: readonly string[];
   readonly mode?: Mode;
   readonly expose?: "all" | "search";
   /** Globs over the tools that a model is shown in spite of `expose: search`. */

@@ -1,7 +1,7 @@
 import * as z from "zod";
 import { DEFAULT_APPROVAL_EXPIRY_SECONDS, DEFAULT_APPROVAL_WAIT_SECONDS, DEFAULT_RETENTION_DAYS } from "./defaults.ts";
 import { server, serverName } from "./schema/server.ts";
-import { fields, filled, globs, headerValue, reference, seconds, url } from "./schema/values.ts";
+import { fields, filled, globs, headerValue, reference, seconds, toolNames, url } from "./schema/values.ts";
 
 const maxOutputChars = z
   .int()
@@ -12,6 +12,7 @@ const maxOutputChars = z
 const agent = fields({
   tools: globs.nullish().describe("Globs over server:tool. Without any, the agent has no tools."),
   deny: globs.nullish().describe("Globs that win over tools."),
+  models: toolNames.nullish().describe("Globs over model names. Without any, the agent has no models."),
   mode: z.enum(["plan", "act"]).optional().describe("Nothing widens plan."),
   expose: z
     .enum(["all", "search"])
