@@ -7,6 +7,7 @@ export class Ledger {
   readonly secrets = new Set<string>();
   readonly secretVariables = new Set<string>();
   readonly secretFiles = new Set<string>();
+  readonly sideFiles = new Set<string>();
   /** Variables and secrets that could not be resolved. Unlike a fault, each stops only what needs it. */
   readonly gaps: Finding[] = [];
   readonly #gapsByServer = new Map<unknown, Set<string>>();

@@ -62,5 +62,6 @@ async function build(document: Document, file: string | undefined, folder: strin
     secrets: [...ledger.secrets],
     secretVariables: [...ledger.secretVariables],
     secretFiles: [...ledger.secretFiles],
+    sideFiles: [...ledger.sideFiles],
   };
 }

@@ -153,6 +153,8 @@ export interface Config {
   readonly secretVariables: readonly string[];
   /** The files that secrets were read from. Absolute. */
   readonly secretFiles: readonly string[];
+  /** Another client's settings files that narrow this config, whether they exist or not. Absolute. */
+  readonly sideFiles: readonly string[];
 }
 
 export type Environment = Readonly<Record<string, string | undefined>>;
