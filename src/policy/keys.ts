@@ -6,6 +6,7 @@ export interface KeyPermissions {
   readonly agent?: string | undefined;
   /** LiteLLM's `object_permission.mcp_servers`. */
   readonly servers?: readonly string[] | undefined;
+  readonly models?: readonly string[] | undefined;
   readonly mode?: Mode | undefined;
 }
 

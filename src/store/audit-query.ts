@@ -29,6 +29,11 @@ export interface AuditPage {
   readonly head: number;
 }
 
+const SHOWN = [
+  ...(["id", "time", "key_id", "key_name", "agent", "door", "mode", "server", "tool", "decision", "outcome"] as const),
+  ...(["reason", "duration_ms", "argument_bytes", "result_bytes", "arguments"] as const),
+];
+
 /** Walks the blocks of ids that may match, letting calls run between them. */
 export async function findRows(sql: Kysely<Tables>, query: AuditQuery): Promise<AuditPage> {
   const head = (await idAtEnd(sql, "newest")) ?? 0;
@@ -46,7 +51,7 @@ export async function findRows(sql: Kysely<Tables>, query: AuditQuery): Promise<
     if (skipped.has(block)) continue;
     const found = await sql
       .selectFrom("audit")
-      .selectAll()
+      .select(SHOWN)
       .where((row) => row.and([row.between("id", from, to), ...conditions(row, query)]))
       .orderBy("id", forwards ? "asc" : "desc")
       .limit(query.limit + 1 - rows.length)

@@ -23,6 +23,9 @@ const PAGE_ROWS: Readonly<RowCounts> = {
   approvals: 1,
   rates: 1000,
   secrets: 100,
+  configs: 1000,
+  config_names: 1000,
+  config_minutes: 1000,
 };
 export const TABLES = Object.keys(PAGE_ROWS) as Table[];
 

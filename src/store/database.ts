@@ -4,6 +4,7 @@ import type { ApprovalColumns } from "./approvals.ts";
 import type { AuditColumns } from "./audit.ts";
 import type { TotalsColumns } from "./audit-minutes.ts";
 import type { TermColumns } from "./audit-terms.ts";
+import type { ConfigColumns, ConfigNameColumns } from "./configs.ts";
 import type { CounterColumns } from "./counters.ts";
 import type { KeyColumns } from "./keys.ts";
 import type { OutputColumns } from "./outputs.ts";
@@ -20,6 +21,9 @@ export interface Tables {
   approvals: ApprovalColumns;
   rates: RateColumns;
   secrets: SecretColumns;
+  configs: ConfigColumns;
+  config_names: ConfigNameColumns;
+  config_minutes: TotalsColumns & { owner: string };
 }
 
 /** `durable` outlasts a power cut. `quick` outlasts the process, and does not wait for the disk. */

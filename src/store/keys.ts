@@ -13,6 +13,8 @@ export interface KeyColumns {
   agent: string | null;
   /** A JSON array. */
   servers: string | null;
+  /** A JSON array. */
+  models: string | null;
   mode: Mode | null;
   rpm_limit: number | null;
   role: "metrics" | null;
@@ -26,6 +28,7 @@ export interface KeySettings {
   readonly alias?: string | null | undefined;
   readonly agent?: string | null | undefined;
   readonly servers?: readonly string[] | null | undefined;
+  readonly models?: readonly string[] | null | undefined;
   readonly mode?: Mode | null | undefined;
   readonly rpmLimit?: number | null | undefined;
   /** Milliseconds since 1970. */
@@ -38,6 +41,7 @@ export interface KeyRecord {
   readonly alias?: string | undefined;
   readonly agent?: string | undefined;
   readonly servers?: readonly string[] | undefined;
+  readonly models?: readonly string[] | undefined;
   readonly mode?: Mode | undefined;
   readonly rpmLimit?: number | undefined;
   readonly createdAt?: number | undefined;
@@ -123,12 +127,13 @@ async function checkAlias(sql: Transaction<Tables>, id: string, alias: KeySettin
   );
 }
 
-function columnsOf({ role, alias, agent, servers, mode, rpmLimit, expiresAt }: KeySettings): ColumnChanges {
+function columnsOf({ role, alias, agent, servers, models, mode, rpmLimit, expiresAt }: KeySettings): ColumnChanges {
   return {
     role,
     alias,
     agent,
     servers: servers && JSON.stringify(servers),
+    models: models && JSON.stringify(models),
     mode,
     rpm_limit: rpmLimit,
     expires_at: expiresAt,
@@ -142,6 +147,7 @@ function recordOf(row: KeyColumns): KeyRecord {
     alias: row.alias ?? undefined,
     agent: row.agent ?? undefined,
     servers: row.servers === null ? undefined : (JSON.parse(row.servers) as string[]),
+    models: row.models ? (JSON.parse(row.models) as string[]) : undefined,
     mode: row.mode ?? undefined,
     rpmLimit: row.rpm_limit ?? undefined,
     createdAt: row.created_at,

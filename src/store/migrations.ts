@@ -16,6 +16,7 @@ const MIGRATIONS: readonly Migration[] = [
   addKeyRole,
   summarizeAudit,
   createReplicaState,
+  addOwners,
 ];
 
 export const SCHEMA_VERSION = MIGRATIONS.length;
@@ -171,5 +172,66 @@ async function createReplicaState(sql: Transaction<Tables>, { int64 }: Engine): 
     .createTable("secrets")
     .addColumn("name", "text", (column) => column.primaryKey())
     .addColumn("value", "text")
+    .execute();
+}
+
+/** Rows that exist get no owner. A replica of the release before, still running, can go on writing such rows. */
+async function addOwners(sql: Transaction<Tables>, { int64 }: Engine): Promise<void> {
+  // An alias is now unique only within a config, and SQLite cannot drop a constraint.
+  await sql.schema
+    .createTable("owned_keys")
+    .addColumn("id", "text", (column) => column.primaryKey())
+    .addColumn("revision", int64, (column) => column.notNull().unique())
+    .addColumn("hash", "text", (column) => column.unique())
+    .addColumn("alias", "text")
+    .addColumn("agent", "text")
+    .addColumn("servers", "text")
+    .addColumn("mode", "text")
+    .addColumn("rpm_limit", int64)
+    .addColumn("created_at", int64, required)
+    .addColumn("expires_at", int64)
+    .addColumn("role", "text")
+    .addColumn("models", "text")
+    .addColumn("owner", "text")
+    .addColumn("changed_at", int64)
+    .execute();
+  const kept = raw`id, revision, hash, alias, agent, servers, mode, rpm_limit, created_at, expires_at, role`;
+  await raw`insert into owned_keys (${kept}) select ${kept} from keys`.execute(sql);
+  await sql.schema.dropTable("keys").execute();
+  await sql.schema.alterTable("owned_keys").renameTo("keys").execute();
+  await sql.schema.createIndex("keys_alias").on("keys").column("alias").execute();
+
+  for (const table of ["audit", "outputs", "approvals"]) {
+    await sql.schema.alterTable(table).addColumn("owner", "text").execute();
+  }
+  await sql.schema.dropIndex("audit_time").execute();
+  await sql.schema.createIndex("audit_age").on("audit").columns(["owner", "time"]).execute();
+  await sql.schema
+    .createTable("config_minutes")
+    .addColumn("owner", "text", required)
+    .addColumn("time", int64, required)
+    .addColumn("calls", int64, required)
+    .addColumn("errors", int64, required)
+    .addColumn("refused", int64, required)
+    .addColumn("total_ms", "double precision", required)
+    .addColumn("max_ms", "double precision", required)
+    .addPrimaryKeyConstraint("config_minutes_key", ["owner", "time"])
+    .execute();
+
+  await sql.schema
+    .createTable("configs")
+    .addColumn("home", "text", required)
+    .addColumn("path", "text", required)
+    .addColumn("owner", "text", required)
+    .addColumn("folder", "text")
+    .addColumn("digest", "text")
+    .addColumn("name", "text")
+    .addColumn("seen_at", int64, required)
+    .addPrimaryKeyConstraint("configs_key", ["home", "path"])
+    .execute();
+  await sql.schema
+    .createTable("config_names")
+    .addColumn("name", "text", (column) => column.primaryKey())
+    .addColumn("owner", "text", required)
     .execute();
 }

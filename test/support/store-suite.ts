@@ -63,7 +63,15 @@ export function storeSuite(newLocation: () => StoreLocation | Promise<StoreLocat
   describe("keys", () => {
     it("keep their settings, and report each change after a revision", async () => {
       const { keys } = await open();
-      const settings = { alias: "é'😀", agent: "a", servers: ["fs"], mode: "plan", rpmLimit: 2 ** 40, expiresAt: NOON };
+      const settings = {
+        alias: "é'😀",
+        agent: "a",
+        servers: ["fs"],
+        models: ["m"],
+        mode: "plan",
+        rpmLimit: 2 ** 40,
+        expiresAt: NOON,
+      };
       expect(await keys.insert("a", "hash", settings)).toMatchObject(settings);
       expect(await keys.update("a", { mode: null })).toMatchObject({ ...settings, mode: undefined });
       await expect(keys.revoke(["a", "missing"])).rejects.toMatchObject({ code: "not_found" });

@@ -20,12 +20,12 @@ export class KeySet {
   #nextExpiry = Number.POSITIVE_INFINITY;
 
   put(hash: string, info: KeyInfo): void {
-    const { id, alias, agent, servers, mode, rpmLimit, expiresAt, role = "agent" } = info;
+    const { id, alias, agent, servers, models, mode, rpmLimit, expiresAt, role = "agent" } = info;
     const name = alias ?? agent ?? id;
     const held: HeldKey = {
       hash,
       info,
-      identity: { id, name, role, permissions: { agent, servers, mode }, rpmLimit },
+      identity: { id, name, role, permissions: { agent, servers, models, mode }, rpmLimit },
     };
     this.remove(id);
     this.byHash.set(hash, held);
