@@ -1,8 +1,6 @@
-import { readFileSync, symlinkSync } from "node:fs";
-import { join, resolve } from "node:path";
-import { API } from "typescript/sync";
-import { expect, it, onTestFinished } from "vitest";
-import { scratch } from "../support/scratch.ts";
+import { readFileSync } from "node:fs";
+import { expect, it } from "vitest";
+import { compile } from "../support/compile.ts";
 import { BLOCKS, CODE } from "./manual.ts";
 
 /** What a snippet may use without making it. */
@@ -12,33 +10,6 @@ declare const view: import("toolrack").View;
 declare const model: string;
 declare const prompt: string;
 `;
-
-const compilerOptions = {
-  strict: true,
-  noEmit: true,
-  skipLibCheck: true,
-  target: "ES2023",
-  lib: ["ES2023", "ESNext.Disposable"],
-  module: "NodeNext",
-  moduleDetection: "force",
-  types: ["node"],
-};
-
-/** A user's project with these files, in which `toolrack` is the built package. */
-function compile(files: Record<string, string>) {
-  const folder = scratch({
-    ...Object.fromEntries(Object.entries(files).map(([name, text]) => [`app/${name}`, text])),
-    "app/package.json": { type: "module" },
-    "app/tsconfig.json": { compilerOptions, files: Object.keys(files) },
-    "app/node_modules/.keep": "",
-  });
-  symlinkSync(resolve("node_modules"), join(folder, "node_modules"), "junction");
-  symlinkSync(resolve("."), join(folder, "app/node_modules/toolrack"), "junction");
-  const api = new API({ cwd: folder });
-  onTestFinished(() => api.close());
-  const [project] = api.createSnapshot({ openProjects: [join(folder, "app/tsconfig.json")] }).getProjects();
-  return { program: project.program, checker: project.checker, pathOf: (name: string) => join(folder, "app", name) };
-}
 
 it("type-checks every TypeScript snippet against the built package", () => {
   const snippets = BLOCKS.filter(({ lang }) => /^(ts|typescript)$/.test(lang));
