@@ -3,9 +3,9 @@ import { watchConfig } from "../config/watch.ts";
 import { messageOf } from "../errors/index.ts";
 import type { Fleet } from "../rack/fleet.ts";
 
-/** Reloads when the config's file is edited, and on SIGHUP. Returns the function that stops it. */
+/** Reloads when the config or a file that it refers to changes, and on SIGHUP. Returns the function that stops it. */
 export function reloadOnEdit(fleet: Fleet, reload: (config: Config) => Promise<void>): () => void {
-  const { path, stamp } = fleet.config;
+  const { path } = fleet.config;
   if (path === undefined) return () => {};
   const onBroken = (error: unknown): void => {
     fleet.reloadError = messageOf(error);
@@ -15,7 +15,7 @@ export function reloadOnEdit(fleet: Fleet, reload: (config: Config) => Promise<v
     reload(config).catch(onBroken);
     fleet.log.info({ path }, "reloaded the config");
   };
-  const watch = watchConfig({ path, stamp }, onConfig, onBroken);
+  const watch = watchConfig({ ...fleet.config, path }, onConfig, onBroken);
   process.on("SIGHUP", watch.reread);
   return watch.close;
 }

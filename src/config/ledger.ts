@@ -1,4 +1,5 @@
 import { type Finding, fieldName, type Path } from "./document.ts";
+import { StampedFiles } from "./stamp.ts";
 
 /** What is noticed while a config is read. Paths are those of our own format: `["servers", NAME, ...]`. */
 export class Ledger {
@@ -6,8 +7,8 @@ export class Ledger {
   readonly warnings: Finding[] = [];
   readonly secrets = new Set<string>();
   readonly secretVariables = new Set<string>();
-  readonly secretFiles = new Set<string>();
-  readonly sideFiles = new Set<string>();
+  readonly secretFiles = new StampedFiles();
+  readonly sideFiles = new StampedFiles();
   /** Variables and secrets that could not be resolved. Unlike a fault, each stops only what needs it. */
   readonly gaps: Finding[] = [];
   readonly #gapsByServer = new Map<unknown, Set<string>>();

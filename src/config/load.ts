@@ -34,7 +34,7 @@ export async function loadConfig(options: LoadOptions = {}): Promise<Config> {
 /** Reads text as if it were the file at `path`, which need not exist. */
 export async function readConfigText(text: string, path: string, env: Environment = process.env): Promise<Config> {
   const file = resolve(path);
-  return build(await parseText(text, file), file, dirname(file), env);
+  return { ...(await build(await parseText(text, file), file, dirname(file), env)), text };
 }
 
 async function build(document: Document, file: string | undefined, folder: string, env: Environment): Promise<Config> {
@@ -63,5 +63,6 @@ async function build(document: Document, file: string | undefined, folder: strin
     secretVariables: [...ledger.secretVariables],
     secretFiles: [...ledger.secretFiles],
     sideFiles: [...ledger.sideFiles],
+    fileStamps: new Map([...ledger.secretFiles.stamps, ...ledger.sideFiles.stamps]),
   };
 }

@@ -129,6 +129,10 @@ export interface Config {
   readonly path?: string;
   /** Of the file as it was when first loaded, so that an edit made during the start is seen. */
   readonly stamp?: string;
+  /** The same for each of `secretFiles` and `sideFiles`, by path. */
+  readonly fileStamps: ReadonlyMap<string, string>;
+  /** What the file said, so that its secrets can be read anew while a later edit of it is broken. It may hold some. */
+  readonly text?: string;
   readonly servers: ReadonlyMap<string, ServerConfig>;
   readonly agents: ReadonlyMap<string, AgentConfig>;
   readonly rules: readonly Rule[];

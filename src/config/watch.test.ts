@@ -10,11 +10,11 @@ import { watchConfig } from "./watch.ts";
 
 it("sees an edit that was saved after the load and before the watch", async () => {
   const path = join(scratch({ "toolrack.json": { agents: { before: {} } } }), "toolrack.json");
-  const { stamp } = await loadConfig({ config: path });
+  const loaded = await loadConfig({ config: path });
   writeFileSync(path, JSON.stringify({ agents: { after: {} } }));
   const heard = [];
   const watch = watchConfig(
-    { path, stamp },
+    { ...loaded, path },
     ({ agents }) => heard.push(...agents.keys()),
     (error) => heard.push(error),
   );

@@ -1,0 +1,81 @@
+import { readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { expect, it, onTestFinished } from "vitest";
+import { loadConfig } from "../src/config/load.ts";
+import { watchConfig } from "../src/config/watch.ts";
+import { startCli } from "./support/cli.ts";
+import { serveProcess } from "./support/gateway.ts";
+import { scratch } from "./support/scratch.ts";
+
+const [OLD, NEW] = ["sk-the-key-that-leaked", "sk-the-key-that-replaces-it"];
+
+async function serveWithKeyFile() {
+  const config = { agents: { review: { tools: ["*"], key: { file: "review.key" } } } };
+  const gateway = await serveProcess(config, {}, scratch({ "toolrack.json": config, "review.key": `${OLD}\n` }));
+  const statuses = () =>
+    Promise.all([OLD, NEW].map(async (key) => (await gateway.send(key, "/mcp-rest/tools/list")).status));
+  expect(await statuses()).toEqual([200, 401]);
+  return { ...gateway, statuses, keyFile: join(gateway.cwd, "review.key") };
+}
+
+it("accepts only the new key once an agent's key file is replaced", async () => {
+  const { statuses, keyFile } = await serveWithKeyFile();
+  writeFileSync(`${keyFile}.new`, NEW);
+  renameSync(`${keyFile}.new`, keyFile);
+  await expect.poll(statuses).toEqual([401, 200]);
+});
+
+it.each([
+  ["removed", (file: string) => rmSync(file)],
+  ["emptied", (file: string) => writeFileSync(file, "")],
+])("ends an agent's key whose file is %s, and takes the next one that is saved there", async (_, spoil) => {
+  const { statuses, keyFile } = await serveWithKeyFile();
+  spoil(keyFile);
+  await expect.poll(statuses).toEqual([401, 401]);
+  writeFileSync(keyFile, NEW);
+  await expect.poll(statuses).toEqual([401, 200]);
+});
+
+it("replaces a key while an edit of the config is broken, and still reports the edit", async () => {
+  const { statuses, keyFile, configPath, admin } = await serveWithKeyFile();
+  const warnings = async () => (await admin("/admin/servers")).text;
+  writeFileSync(configPath, "{");
+  await expect.poll(warnings).toContain("The edited config is broken");
+  writeFileSync(keyFile, NEW);
+  await expect.poll(statuses).toEqual([401, 200]);
+  expect(await warnings()).toContain("The edited config is broken");
+});
+
+it("sees a secret that was replaced after the load and before the watch", async () => {
+  const folder = scratch({ "toolrack.json": { agents: { a: { key: { file: "a.key" } } } }, "a.key": OLD });
+  const path = join(folder, "toolrack.json");
+  const loaded = await loadConfig({ config: path });
+  writeFileSync(join(folder, "a.key"), NEW);
+  const heard = [];
+  const watch = watchConfig(
+    { ...loaded, path },
+    ({ agentKeys }) => heard.push(agentKeys.get("a")),
+    (error) => heard.push(error),
+  );
+  onTestFinished(watch.close);
+  await expect.poll(() => heard).toEqual([NEW]);
+});
+
+const HELLO = { protocolVersion: "2025-06-18", capabilities: {}, clientInfo: { name: "test", version: "1" } };
+const reporter = { command: process.execPath, args: ["-e", "fs.writeFileSync(process.env.REPORT, process.env.TOKEN)"] };
+
+it.each([
+  ["a secret's file", "", (env) => ({ servers: { a: { ...reporter, env: { ...env, TOKEN: { file: "secret" } } } } })],
+  ["an env file", "TOKEN=", (env) => ({ inputs: [], servers: { a: { type: "stdio", ...reporter, env, envFile: "secret" } } })],
+])("gives a server behind serve --stdio the new value in %s", async (_, prefix, configWith) => {
+  const report = join(scratch({ report: "" }), "report");
+  const cwd = scratch({ "mcp.json": configWith({ REPORT: report }), secret: prefix + OLD });
+  const { child } = startCli(["serve", "--stdio", "--config", "mcp.json"], { cwd });
+  for (const [id, method] of ["initialize", "tools/list"].entries()) {
+    child.stdin.write(`${JSON.stringify({ jsonrpc: "2.0", id, method, params: id === 0 ? HELLO : {} })}\n`);
+  }
+  const reported = () => readFileSync(report, "utf8");
+  await expect.poll(reported).toBe(OLD);
+  writeFileSync(join(cwd, "secret"), prefix + NEW);
+  await expect.poll(reported).toBe(NEW);
+});
