@@ -4,7 +4,7 @@ import { expect, it, onTestFinished } from "vitest";
 import { loadConfig } from "../src/config/load.ts";
 import { watchConfig } from "../src/config/watch.ts";
 import { startCli } from "./support/cli.ts";
-import { serveProcess } from "./support/gateway.ts";
+import { ADMIN_KEY, serveProcess, testGateway } from "./support/gateway.ts";
 import { scratch } from "./support/scratch.ts";
 
 const [OLD, NEW] = ["sk-the-key-that-leaked", "sk-the-key-that-replaces-it"];
@@ -61,12 +61,50 @@ it("sees a secret that was replaced after the load and before the watch", async 
   await expect.poll(() => heard).toEqual([NEW]);
 });
 
+it.each([
+  ["the home's", ".toolrack/admin-key", {}],
+  ["a named", "admin.key", { TOOLRACK_ADMIN_KEY_FILE: "admin.key" }],
+])("follows %s admin key file, and has no admin while it is gone", async (_, name, env) => {
+  const cwd = scratch({ "toolrack.json": {}, [name]: OLD });
+  const { send } = await serveProcess({}, { TOOLRACK_ADMIN_KEY: undefined, ...env }, cwd);
+  const statuses = () => Promise.all([OLD, NEW].map(async (key) => (await send(key, "/key/list")).status));
+  expect(await statuses()).toEqual([200, 401]);
+  writeFileSync(join(cwd, name), NEW);
+  await expect.poll(statuses).toEqual([401, 200]);
+  rmSync(join(cwd, name));
+  await expect.poll(statuses).toEqual([401, 401]);
+  writeFileSync(join(cwd, name), NEW);
+  await expect.poll(statuses).toEqual([401, 200]);
+});
+
+it("ends a stream that the old admin key opened", async () => {
+  const { send, url, gateway } = await testGateway({});
+  const accept = "application/json, text/event-stream";
+  const hello = { jsonrpc: "2.0", id: 1, method: "initialize", params: HELLO };
+  const session = (await send(ADMIN_KEY, "/mcp", hello, { accept })).headers.get("mcp-session-id");
+  const headers = { authorization: `Bearer ${ADMIN_KEY}`, accept, "mcp-session-id": session };
+  const stream = await fetch(`${url}/mcp`, { headers });
+  expect([stream.status, gateway.admission.openRequests]).toEqual([200, 1]);
+  gateway.keys.setAdminKey(NEW);
+  await expect.poll(() => gateway.admission.openRequests).toBe(0);
+});
+
+it("keeps an agent that was given the admin key away from the admin routes", async () => {
+  const { admin, logs } = await testGateway({ agents: { a: { tools: ["*"], key: { env: "K" } } } }, { K: ADMIN_KEY });
+  expect((await admin("/key/generate", {})).status).toBe(403);
+  expect(logs).toContainEqual(expect.objectContaining({ level: "error", agent: "a" }));
+});
+
 const HELLO = { protocolVersion: "2025-06-18", capabilities: {}, clientInfo: { name: "test", version: "1" } };
 const reporter = { command: process.execPath, args: ["-e", "fs.writeFileSync(process.env.REPORT, process.env.TOKEN)"] };
 
 it.each([
   ["a secret's file", "", (env) => ({ servers: { a: { ...reporter, env: { ...env, TOKEN: { file: "secret" } } } } })],
-  ["an env file", "TOKEN=", (env) => ({ inputs: [], servers: { a: { type: "stdio", ...reporter, env, envFile: "secret" } } })],
+  [
+    "an env file",
+    "TOKEN=",
+    (env) => ({ inputs: [], servers: { a: { type: "stdio", ...reporter, env, envFile: "secret" } } }),
+  ],
 ])("gives a server behind serve --stdio the new value in %s", async (_, prefix, configWith) => {
   const report = join(scratch({ report: "" }), "report");
   const cwd = scratch({ "mcp.json": configWith({ REPORT: report }), secret: prefix + OLD });

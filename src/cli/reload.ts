@@ -1,6 +1,9 @@
 import type { Config } from "../config/model.ts";
-import { watchConfig } from "../config/watch.ts";
+import { PIPE, stampOf } from "../config/stamp.ts";
+import { watchConfig, watchFiles } from "../config/watch.ts";
 import { messageOf } from "../errors/index.ts";
+import type { Gateway } from "../gateway/context.ts";
+import { findAdminKey } from "../gateway/keys/admin-key.ts";
 import type { Fleet } from "../rack/fleet.ts";
 
 /** Reloads when the config or a file that it refers to changes, and on SIGHUP. Returns the function that stops it. */
@@ -18,4 +21,24 @@ export function reloadOnEdit(fleet: Fleet, reload: (config: Config) => Promise<v
   const watch = watchConfig({ ...fleet.config, path }, onConfig, onBroken);
   process.on("SIGHUP", watch.reread);
   return watch.close;
+}
+
+/** While the file holds no key, nobody is the admin. Returns the function that stops it. */
+export function followAdminKey({ keys, fleet, log }: Gateway, file: string): () => void {
+  if (stampOf(file) === PIPE) return () => {};
+  const reread = async (): Promise<void> => {
+    try {
+      const admin = await findAdminKey({ TOOLRACK_ADMIN_KEY_FILE: file });
+      if (admin) fleet.addSecrets([admin.key]);
+      keys.setAdminKey(admin?.key);
+    } catch (error) {
+      keys.setAdminKey(undefined);
+      log.error({ cause: messageOf(error) }, "no admin key is accepted until its file holds one");
+    }
+  };
+  let queue = Promise.resolve();
+  // With no stamp, the first look reads the file, and so sees a key that was replaced during the start.
+  return watchFiles([[file, undefined]], () => {
+    queue = queue.then(reread);
+  }).close;
 }

@@ -34,8 +34,8 @@ export function requestAccess(gateway: Gateway, c: RequestContext, door: Door): 
   const narrowing = narrowingOf(c);
   const current = (): Identity => {
     const now = gateway.keys.current(identity.id);
-    if (!now) throw new ToolrackError("unauthorized", "The key has been revoked or has expired.");
-    return now;
+    if (now && (now.role !== "admin" || now === identity)) return now;
+    throw new ToolrackError("unauthorized", "The key has been revoked or has expired.");
   };
   return {
     caller: () => callerFor(current(), gateway.fleet.config, narrowing),

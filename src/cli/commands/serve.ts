@@ -11,7 +11,7 @@ import { openStore } from "../../store/store.ts";
 import { exportSpans } from "../../telemetry/export.ts";
 import { loadOrTell } from "../local.ts";
 import { print } from "../output.ts";
-import { reloadOnEdit } from "../reload.ts";
+import { followAdminKey, reloadOnEdit } from "../reload.ts";
 
 interface ServeFlags {
   readonly config?: string;
@@ -32,6 +32,7 @@ export async function serve({ host, port, ...flags }: ServeFlags): Promise<void>
   const flushSpans = await exportSpans(logger);
   const gateway = await startGateway({ config, store, adminKey: admin.key, logger, host, port });
   const stopReloading = reloadOnEdit(gateway.fleet, gateway.reload);
+  const stopFollowing = process.env.TOOLRACK_ADMIN_KEY ? undefined : followAdminKey(gateway, admin.source);
 
   // The first signal drains, and a second one cuts that short.
   const [stop, hurry] = [new AbortController(), new AbortController()];
@@ -41,6 +42,7 @@ export async function serve({ host, port, ...flags }: ServeFlags): Promise<void>
   await once(stop.signal, "abort");
   gateway.log.info({ calls: gateway.admission.callsInFlight }, "draining");
   stopReloading();
+  stopFollowing?.();
   await gateway.close(hurry.signal);
   await flushSpans?.();
 }

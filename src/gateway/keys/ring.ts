@@ -32,7 +32,8 @@ interface KeyEvents {
 export class KeyRing extends EventEmitter<KeyEvents> {
   readonly #store: Store;
   readonly #log: Logger;
-  readonly #adminHash: string | undefined;
+  #adminHash: string | undefined;
+  #admin: Identity | undefined = ADMIN;
   readonly #stored: StoredKeys;
   readonly #sync: KeySync;
   #configured = new KeySet();
@@ -68,9 +69,10 @@ export class KeyRing extends EventEmitter<KeyEvents> {
    */
   authenticate(secret: string): Identity | undefined | Promise<Identity | undefined> {
     const hash = hashOf(secret);
-    if (hash === this.#adminHash) return ADMIN;
+    // An agent that was given the admin key by mistake stays that agent.
     const configured = this.#configured.byHash.get(hash);
     if (configured) return configured.identity;
+    if (hash === this.#adminHash) return this.#admin;
     const known = identityIfLive(this.#stored.byHash.get(hash));
     if (known && this.#sync.isRecentEnough) return known;
     return this.#sync.readSoonUnlessStalled().then(() => {
@@ -82,8 +84,19 @@ export class KeyRing extends EventEmitter<KeyEvents> {
 
   /** The same by id and always from memory, for a session or a call that is already under way. */
   current(id: string): Identity | undefined {
-    if (id === ADMIN.id) return ADMIN;
+    if (id === ADMIN.id) return this.#admin;
     return identityIfLive(this.#configured.byId.get(id) ?? this.#stored.byId.get(id));
+  }
+
+  /** Ends what the old admin key had open. With no secret, no key is the admin's. */
+  setAdminKey(secret: string | undefined): void {
+    const hash = secret && hashOf(secret);
+    if (hash === this.#adminHash) return;
+    this.#adminHash = hash;
+    this.#admin = undefined;
+    this.#announce([ADMIN.id]);
+    // Another object, by which a request that is under way can tell that its key is gone.
+    if (hash) this.#admin = { ...ADMIN };
   }
 
   /** Replaces the keys that the config gives its agents. They never reach the store. */
@@ -92,7 +105,9 @@ export class KeyRing extends EventEmitter<KeyEvents> {
     this.#configured = new KeySet();
     for (const [agent, secret] of secrets) {
       const hash = hashOf(secret);
-      if (hash === this.#adminHash) this.#log.warn({ agent }, "This agent's key is the admin key. Give it its own.");
+      if (hash === this.#adminHash) {
+        this.#log.error({ agent }, "This agent's key is the admin key, so it opens no admin route. Give it its own.");
+      }
       // A new secret makes a new id, which ends the sessions of the old one.
       const id = `config_${hashOf(`${agent}:${hash}`).slice(0, 12)}`;
       this.#configured.put(hash, { id, agent, source: "config" });
