@@ -1,4 +1,4 @@
-import { existsSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { existsSync, readFileSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, it } from "vitest";
 import { readDefinition } from "../src/catalog/definition.ts";
@@ -69,7 +69,8 @@ describe("reading a lockfile", () => {
     ["", ":1 is not valid JSON"],
     ['{\n"lockfile_version": 1,\n"servers": {', ":3 is not valid JSON"],
     ["{\n<<<<<<< HEAD\n", ":2 has merge-conflict marks"],
-    ['{\n"lockfile_version": 2}', ":2 is of version 2"],
+    ['{\n"lockfile_version": 3}', ":2 is of version 3"],
+    ['{"lockfile_version": 2, "servers": {}, "configs": {\n"a.json": []}}', ":2 needs an object at configs.a.json"],
     ['{"lockfile_version": 1, "servers": {\n"p": []}}', ":2 needs an object at servers.p"],
     ['{"lockfile_version": 1, "servers": {"p": {},\n"p": {}}}', ':2 has the key "p" twice'],
   ])("approves nothing from %j, and says why", (text, cause) => {
@@ -211,4 +212,64 @@ it("warns of a withheld tool through a gateway as it does locally, and names it 
   expect(remote.stderr).toContain("withholding new or changed tools: p: read");
   expect(remote).toEqual(local);
   expect((await door.send(await door.key(["q"]), "/mcp-rest/tools/list")).json).not.toHaveProperty("withheld");
+});
+
+describe("two configs in one folder", () => {
+  const configOf = (servers: Record<string, string>) => ({
+    servers: Object.fromEntries(Object.entries(servers).map(([name, only]) => [name, puppet({ tools: [tool(only)] })])),
+  });
+  const [PROD, DEV] = [configOf({ p: "read", live: "page" }), configOf({ p: "debug", mock: "seed" })];
+  function folderWith(files: object) {
+    const cwd = scratch({ "package.json": { name: "p", scripts: { live: "x" } }, ...files });
+    const cli = (config: string, ...words: string[]) => runCli(["--config", config, ...words], { cwd });
+    return {
+      cwd,
+      cli,
+      write: (name: string, config: object) => writeFileSync(join(cwd, name), JSON.stringify(config)),
+      tools: async (config: string) => ids(JSON.parse((await cli(config, "list", "--json")).stdout)).sort(),
+      file: () => JSON.parse(readFileSync(join(cwd, "toolrack.lock"), "utf8")),
+    };
+  }
+
+  it("each keep their entries when locked at once, and neither approves a tool for the other", async () => {
+    const { cli, tools, write } = folderWith({ "prod.json": PROD, "dev.json": DEV });
+    await Promise.all([cli("prod.json", "lock"), cli("dev.json", "lock")]);
+    expect(await tools("prod.json")).toEqual(["live:page", "p:read"]);
+    expect(await tools("dev.json")).toEqual(["mock:seed", "p:debug"]);
+    expect((await cli("prod.json", "lock", "--check")).code).toBe(0);
+    write("prod.json", configOf({ p: "debug", live: "page" }));
+    expect(await tools("prod.json")).toEqual(["live:page"]);
+  });
+
+  it("keep the entries of a version 1 file for the config that has not been locked again", async () => {
+    const { cli, tools, write, file } = folderWith({ "prod.json": PROD });
+    await cli("prod.json", "lock");
+    expect(file().lockfile_version).toBe(1);
+    write("dev.json", DEV);
+    await cli("dev.json", "lock");
+    expect(await tools("prod.json")).toEqual(["live:page", "p:read"]);
+    expect(await tools("dev.json")).toEqual(["mock:seed", "p:debug"]);
+    expect((await cli("prod.json", "lock")).stdout).toContain("no differences");
+    expect(file().servers).toEqual({});
+  });
+
+  it("keep the entries of a config that is broken or absent just now", async () => {
+    const { cwd, cli, tools, write } = folderWith({ "prod.json": PROD });
+    await cli("prod.json", "lock");
+    writeFileSync(join(cwd, "prod.json"), JSON.stringify(PROD).slice(0, -1));
+    write("dev.json", DEV);
+    await cli("dev.json", "lock");
+    write("prod.json", PROD);
+    rmSync(join(cwd, "dev.json"));
+    expect((await cli("prod.json", "lock")).stdout).toContain("no differences");
+    write("dev.json", DEV);
+    expect(await tools("dev.json")).toEqual(["mock:seed", "p:debug"]);
+  });
+
+  it.skipIf(process.platform === "win32")("count a link to one of them as that config", async () => {
+    const { cwd, cli, tools } = folderWith({ "prod.json": PROD, "dev.json": DEV });
+    symlinkSync("prod.json", join(cwd, "current.json"));
+    await cli("prod.json", "lock");
+    expect(await tools("current.json")).toEqual(["live:page", "p:read"]);
+  });
 });

@@ -1,5 +1,5 @@
-import { lstatSync, readFileSync, statSync } from "node:fs";
-import { dirname, join } from "node:path";
+import { lstatSync, readFileSync, realpathSync, statSync } from "node:fs";
+import { basename, dirname, join } from "node:path";
 import { printParseErrorCode, visit } from "jsonc-parser";
 import type { Config } from "../config/model.ts";
 import { writeWhole } from "../config/write-whole.ts";
@@ -7,14 +7,19 @@ import { messageOf, ToolrackError } from "../errors/index.ts";
 import { isObject, type JsonObject } from "../json/value.ts";
 import { type LockedServers, type LockedTools, reveal, spell } from "./form.ts";
 
-const VERSION = 1;
+/** Version 2 adds `configs`. A file that needs none stays at version 1, which every release reads. */
+const VERSION = 2;
 const LARGEST_MEBIBYTES = 64;
 const MEND = "Mend it or restore it from version control";
 
 /** One that has a `problem` approves nothing. */
 export interface Lockfile {
   readonly path: string;
+  /** What holds for the config that it was read for: that config's section, or else the common entries. */
   readonly servers: LockedServers;
+  readonly common: LockedServers;
+  /** By the name of a config's file. */
+  readonly sections: ReadonlyMap<string, LockedServers>;
   readonly problem?: string;
 }
 
@@ -31,28 +36,48 @@ export function lockfilePath({ path }: Config): string | undefined {
   return path && join(dirname(path), "toolrack.lock");
 }
 
+/** A link to a config in the same folder is that config. */
+export function sectionName(config: string): string {
+  try {
+    const real = realpathSync.native(config);
+    return basename(dirname(real) === realpathSync.native(dirname(config)) ? real : config);
+  } catch {
+    return basename(config);
+  }
+}
+
 /** Synchronous, so that no tool is served before it is known. Only a file that is absent gives nothing. */
-export function readLockfile(path: string): Lockfile | undefined {
+export function readLockfile(path: string, config?: string): Lockfile | undefined {
   try {
     if (!lstatSync(path, { throwIfNoEntry: false })) return undefined;
     const stats = statSync(path);
     if (!stats.isFile()) throw new Error("it is not a file");
     if (stats.size > LARGEST_MEBIBYTES * 2 ** 20) throw new Error(`it is over ${LARGEST_MEBIBYTES} MiB`);
-    return { path, servers: parse(new TextDecoder("utf-8", { fatal: true }).decode(readFileSync(path))) };
+    const { common, sections } = parse(new TextDecoder("utf-8", { fatal: true }).decode(readFileSync(path)));
+    const own = config === undefined ? undefined : sections.get(sectionName(config));
+    return { path, servers: own ?? common, common, sections };
   } catch (error) {
     const problem =
       error instanceof Fault
         ? `${path}:${error.line} ${error.message}`
         : `${path} cannot be read: ${messageOf(error)}. ${MEND}`;
-    return { path, servers: new Map(), problem: reveal(problem) };
+    return { path, servers: new Map(), common: new Map(), sections: new Map(), problem: reveal(problem) };
   }
 }
 
-export async function writeLockfile(path: string, servers: LockedServers): Promise<void> {
+export async function writeLockfile(
+  path: string,
+  common: LockedServers,
+  sections: Lockfile["sections"] = new Map(),
+): Promise<void> {
   const entriesOf = (tools: LockedTools): JsonObject =>
     Object.fromEntries([...tools].map(([name, forms]) => [name, forms.length === 1 ? forms[0] : forms]));
-  const entries = Object.fromEntries([...servers].map(([name, tools]) => [name, entriesOf(tools)]));
-  const text = `${spell({ lockfile_version: VERSION, servers: entries })}\n`;
+  const sectionOf = (servers: LockedServers): JsonObject => ({
+    servers: Object.fromEntries([...servers].map(([name, tools]) => [name, entriesOf(tools)])),
+  });
+  const configs = Object.fromEntries([...sections].map(([name, servers]) => [name, sectionOf(servers)]));
+  const head = sections.size === 0 ? { lockfile_version: 1 } : { lockfile_version: VERSION, configs };
+  const text = `${spell({ ...head, ...sectionOf(common) })}\n`;
   try {
     if (Buffer.byteLength(text) > LARGEST_MEBIBYTES * 2 ** 20) throw new Error(`it is over ${LARGEST_MEBIBYTES} MiB`);
     await writeWhole(path, text);
@@ -62,7 +87,7 @@ export async function writeLockfile(path: string, servers: LockedServers): Promi
   }
 }
 
-function parse(text: string): LockedServers {
+function parse(text: string): Pick<Lockfile, "common" | "sections"> {
   const conflict = text.split("\n").findIndex((line) => /^([<=>|])\1{6}/.test(line));
   if (conflict !== -1) {
     throw new Fault(conflict + 1, "has merge-conflict marks. Take either side, then run `toolrack lock`");
@@ -72,22 +97,28 @@ function parse(text: string): LockedServers {
     if (isObject(value)) return value;
     throw new Fault(lineOf(path), `needs an object at ${path.join(".") || "its top"}. ${MEND}`);
   };
-  const { lockfile_version: version, servers } = objectAt(JSON.parse(text));
-  if (version !== VERSION) {
+  const { lockfile_version: version, servers, configs } = objectAt(JSON.parse(text));
+  if (version !== 1 && version !== VERSION) {
     const cause =
       typeof version === "number" && version > VERSION
-        ? `is of version ${version}, and this Toolrack reads version ${VERSION}. Upgrade Toolrack`
-        : `needs "lockfile_version": ${VERSION}. ${MEND}`;
+        ? `is of version ${version}, and this Toolrack reads up to version ${VERSION}. Upgrade Toolrack`
+        : `needs "lockfile_version": 1 or ${VERSION}. ${MEND}`;
     throw new Fault(lineOf(["lockfile_version"]), cause);
   }
-  const toolsAt = (tools: unknown, server: string): LockedTools =>
+  const toolsAt = (tools: unknown, ...path: string[]): LockedTools =>
     new Map(
-      Object.entries(objectAt(tools, "servers", server)).map(([name, forms]) => [
+      Object.entries(objectAt(tools, ...path)).map(([name, forms]) => [
         name,
-        [forms].flat().map((form) => objectAt(form, "servers", server, name)),
+        [forms].flat().map((form) => objectAt(form, ...path, name)),
       ]),
     );
-  return new Map(Object.entries(objectAt(servers, "servers")).map(([name, tools]) => [name, toolsAt(tools, name)]));
+  const serversAt = (value: unknown, ...path: string[]): LockedServers =>
+    new Map(Object.entries(objectAt(value, ...path)).map(([name, tools]) => [name, toolsAt(tools, ...path, name)]));
+  const sections = Object.entries(version === 1 ? {} : objectAt(configs, "configs")).map(
+    ([name, section]) =>
+      [name, serversAt(objectAt(section, "configs", name).servers, "configs", name, "servers")] as const,
+  );
+  return { common: serversAt(servers, "servers"), sections: new Map(sections) };
 }
 
 /** Refuses a repeated key too, since a reviewer could read one entry while another holds. */

@@ -1,8 +1,9 @@
 import type { ToolDefinition } from "../catalog/definition.ts";
 import { toolId } from "../catalog/id.ts";
+import type { Config } from "../config/model.ts";
 import { ABSENT, stampOf } from "../config/stamp.ts";
 import type { Redact } from "../log/redact.ts";
-import { type Lockfile, readLockfile } from "./file.ts";
+import { type Lockfile, lockfilePath, readLockfile } from "./file.ts";
 import { formOf, reveal, spell } from "./form.ts";
 
 const POLL_MS = 250;
@@ -13,18 +14,19 @@ export class Lock {
   readonly #redact: Redact;
   readonly #timer: NodeJS.Timeout | undefined;
 
-  constructor(path: string | undefined, redact: Redact, onChange: () => void) {
+  constructor(config: Config, redact: Redact, onChange: () => void) {
     this.#redact = redact;
+    const path = lockfilePath(config);
     if (path === undefined) return;
     let applied = stampOf(path);
     let previous = applied;
-    this.file = readLockfile(path);
+    this.file = readLockfile(path, config.path);
     this.#timer = setInterval(() => {
       const stamp = stampOf(path);
       const wasAbsent = previous === ABSENT;
       previous = stamp;
       if (stamp === applied) return;
-      const file = readLockfile(path);
+      const file = readLockfile(path, config.path);
       // Git removes a file before it writes the next version, which must not lift the lock.
       if (!file && !wasAbsent) return;
       [applied, this.file] = [stamp, file];

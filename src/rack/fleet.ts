@@ -3,7 +3,6 @@ import { exposedPrefix } from "../catalog/exposed-name.ts";
 import type { Config, ServerConfig } from "../config/model.ts";
 import { ToolrackError } from "../errors/index.ts";
 import type { JsonObject } from "../json/value.ts";
-import { lockfilePath } from "../lock/file.ts";
 import { Lock } from "../lock/lock.ts";
 import { type Logger, withoutSecrets } from "../log/logger.ts";
 import type { Redact } from "../log/redact.ts";
@@ -79,7 +78,7 @@ export class Fleet extends EventEmitter<FleetEvents> {
     this.setMaxListeners(0);
     this.config = config;
     this.log = withoutSecrets(logger, this.redact);
-    this.lock = new Lock(lockfilePath(config), this.redact, () => this.#onLockfileChange());
+    this.lock = new Lock(config, this.redact, () => this.#onLockfileChange());
     this.#apply(config);
     this.#lockReport.all();
   }

@@ -4,7 +4,8 @@ import { loadConfig } from "../../config/load.ts";
 import { ToolrackError } from "../../errors/index.ts";
 import { didYouMean } from "../../errors/suggest.ts";
 import { type Difference, differences } from "../../lock/differences.ts";
-import { type Lockfile, lockfilePath, readLockfile, writeLockfile } from "../../lock/file.ts";
+import { type Lockfile, lockfilePath, readLockfile } from "../../lock/file.ts";
+import { exclusively, saveEntries } from "../../lock/folder.ts";
 import type { LockedServers } from "../../lock/form.ts";
 import { survey } from "../../rack/survey.ts";
 import { print, tell } from "../output.ts";
@@ -20,42 +21,47 @@ interface LockFlags {
 export async function lock({ config: named, check, server: only }: LockFlags): Promise<void> {
   const config = await loadConfig({ config: named });
   const path = lockfilePath(config);
-  if (!path) throw new ToolrackError("config_missing", "No config was found to lock. Name one with --config.");
+  const source = config.path;
+  if (!path || !source)
+    throw new ToolrackError("config_missing", "No config was found to lock. Name one with --config.");
   if (only !== undefined && !config.servers.has(only)) {
     throw new ToolrackError(
       "unknown_server",
       `${only} is not a server.${didYouMean(only, [...config.servers.keys()])}`,
     );
   }
-  readSound(path);
+  readSound(path, source);
   const isAsked = (name: string): boolean => (only ?? name) === name;
   const servers = new Map([...config.servers].filter(([name]) => isAsked(name)));
 
   await untilStopped(async (signal) => {
     const { seen, down } = await survey({ ...config, servers }, homeLogger(), signal, sharedVault());
-    // Read again, since starting the servers can take long.
-    const file = readSound(path);
-    const locked: LockedServers = file?.servers ?? new Map();
-    const kept = [...locked].filter(([name]) => config.servers.has(name) || !isAsked(name));
-    const next = new Map([...kept, ...seen]);
-    const found = differences(locked, next);
+    const settle = async (): Promise<void> => {
+      // Read again, since starting the servers can take long.
+      const file = readSound(path, source);
+      const locked: LockedServers = file?.servers ?? new Map();
+      const kept = [...locked].filter(([name]) => config.servers.has(name) || !isAsked(name));
+      const next = new Map([...kept, ...seen]);
+      const found = differences(locked, next);
 
-    for (const name of servers.keys()) {
-      if (seen.has(name)) continue;
-      const outcome = locked.has(name) ? "keeps its entries" : "has no entries, so its tools will be withheld";
-      tell(`${name} was not checked, and ${outcome}: ${down.get(name) ?? "it is switched off in the config"}`);
-    }
-    if (down.size > 0) process.exitCode = 2;
-    if (check) return report(path, file, found);
-    await writeLockfile(path, next);
-    if (file) for (const difference of found) print(show(difference));
-    print(`Wrote ${path}: ${tally(found)}.`);
+      for (const name of servers.keys()) {
+        if (seen.has(name)) continue;
+        const outcome = locked.has(name) ? "keeps its entries" : "has no entries, so its tools will be withheld";
+        tell(`${name} was not checked, and ${outcome}: ${down.get(name) ?? "it is switched off in the config"}`);
+      }
+      if (down.size > 0) process.exitCode = 2;
+      if (check) return report(path, file, found);
+      await saveEntries(path, source, file, next);
+      if (file) for (const difference of found) print(show(difference));
+      print(`Wrote ${path}: ${tally(found)}.`);
+    };
+    await (check ? settle() : exclusively(path, settle));
   });
 }
 
 /** Writing over a damaged file could erase the entries of a server that is down. */
-function readSound(path: string): Lockfile | undefined {
-  const file = readLockfile(path);
+function readSound(path: string, config: string): Lockfile | undefined {
+  const file = readLockfile(path, config);
   if (file?.problem) throw new ToolrackError("config_invalid", `${file.problem}.`);
   return file;
 }
