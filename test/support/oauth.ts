@@ -5,7 +5,8 @@ import { once } from "node:events";
 import { createServer } from "node:http";
 import type { AddressInfo } from "node:net";
 import { text } from "node:stream/consumers";
-import { onTestFinished } from "vitest";
+import { expect, onTestFinished } from "vitest";
+import { type CliOptions, startCli } from "./cli.ts";
 import { modernServer } from "./http-servers.ts";
 
 export const MACHINE = { client_id: "ci", client_secret: "the-machines-secret" };
@@ -61,6 +62,7 @@ export async function authorizationServer() {
       return response.writeHead(302, { location: `${fields.redirect_uri}?${query}` }).end();
     }
     const answer = ROUTES[path]?.(fields, body);
+    if (fields.grant_type === "refresh_token") await self.beforeRefreshAnswer();
     response.writeHead(answer ? 200 : 400, { "content-type": "application/json" });
     response.end(JSON.stringify(answer || { error: "invalid_grant" }));
   });
@@ -70,6 +72,8 @@ export async function authorizationServer() {
     issuer: `http://127.0.0.1:${(server.address() as AddressInfo).port}`,
     lifetimeSeconds: 3600,
     isDown: false,
+    /** By then, the old refresh token has been used up. */
+    beforeRefreshAnswer: async () => {},
     loginPage: undefined as string | undefined,
     access,
     refresh,
@@ -100,4 +104,12 @@ export async function protectedServer() {
     },
   });
   return { server, issuer: trusts.issuer, trusts };
+}
+
+/** `toolrack login`, with this process as the person's browser. */
+export async function logInByCli(server: string, options: CliOptions, ...flags: string[]) {
+  const { output, finished } = startCli([...flags, "login", server, "--no-browser"], options);
+  await expect.poll(() => output.stderr).toContain("Paste");
+  await fetch(/http\S+/.exec(output.stderr)[0]);
+  expect(await finished).toMatchObject({ code: 0 });
 }

@@ -10,6 +10,7 @@ import { Fleet } from "../../rack/fleet.ts";
 import { exportSpans } from "../../telemetry/export.ts";
 import { loadOrTell } from "../local.ts";
 import { reloadOnEdit } from "../reload.ts";
+import { onFirstSignal } from "../signals.ts";
 import { sharedVault } from "../vault.ts";
 
 interface StdioFlags {
@@ -32,7 +33,7 @@ export async function serveOnStdio({ agent, mode = "act", ...flags }: StdioFlags
   };
   const flushSpans = await exportSpans(fleet.log);
   const stopReloading = reloadOnEdit(fleet, (next) => fleet.reload(next));
-  const signalled = new Promise((stop) => process.once("SIGINT", stop).once("SIGTERM", stop));
+  const signalled = new Promise((stop) => onFirstSignal(["SIGINT", "SIGTERM"], stop));
   try {
     const door = {
       fleet,

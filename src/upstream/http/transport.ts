@@ -36,6 +36,7 @@ export class HttpLink extends Link {
   readonly #inner: Transport;
   readonly #lane: Lane | undefined;
   #loginCommand: string | undefined;
+  #bearer: Bearer | undefined;
   #started = false;
   #revision: string | undefined;
 
@@ -110,6 +111,7 @@ export class HttpLink extends Link {
     if (!usesOAuth(server)) return plain;
     const account = new Account(server, context);
     const bearer = new Bearer(account, context.redact);
+    this.#bearer = bearer;
     this.#loginCommand = account.command("login");
     bearer.onLoginNeeded = (needed) => {
       this.loginNeeded = needed;
@@ -126,7 +128,7 @@ export class HttpLink extends Link {
       clearTimeout(impatience);
     }
     await inner.close();
-    await this.#dispatcher.destroy();
+    await Promise.all([this.#dispatcher.destroy(), this.#bearer?.close()]);
   }
 }
 

@@ -4,6 +4,7 @@ import type { OAuthSettings, RemoteServer } from "../../config/model.ts";
 import { ToolrackError } from "../../errors/index.ts";
 import { isObject } from "../../json/value.ts";
 import type { LinkContext } from "../link.ts";
+import { postponeStopSignals } from "./uninterrupted.ts";
 import { fileVault, type TokenVault } from "./vault.ts";
 
 const VERSION = 1;
@@ -77,11 +78,14 @@ export class Account {
 
   async update(change: (current: Saved) => Promise<Saved>): Promise<Saved> {
     let next: Saved = {};
-    await this.#vault.update(this.#name, async (text) => {
+    let resumeSignals: (() => void) | undefined;
+    const updated = this.#vault.update(this.#name, async (text) => {
+      resumeSignals ??= postponeStopSignals();
       next = this.#hidden(await change(this.#hidden(parse(text))));
       const { grant, challenge } = next;
       return grant || challenge ? JSON.stringify({ version: VERSION, grant, challenge }) : undefined;
     });
+    await updated.finally(() => resumeSignals?.());
     return next;
   }
 

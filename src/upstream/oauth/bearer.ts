@@ -25,6 +25,7 @@ export class Bearer {
   readonly #isMachine: boolean;
   #known: { saved: Saved; at: number } | undefined;
   #renewal: Promise<Saved> | undefined;
+  #isClosed = false;
 
   constructor(account: Account, redact: Redact) {
     this.#redact = redact;
@@ -58,6 +59,12 @@ export class Bearer {
     };
   }
 
+  /** Starts no more renewals, and resolves once the one under way is saved. */
+  async close(): Promise<void> {
+    this.#isClosed = true;
+    await this.#renewal?.catch(() => {});
+  }
+
   async #current(): Promise<Tokens | undefined> {
     const known = this.#known && performance.now() - this.#known.at < REREAD_MS ? this.#known.saved : undefined;
     const { tokens } = (known ?? (await this.#read())).grant ?? {};
@@ -74,6 +81,7 @@ export class Bearer {
   }
 
   async #renew(stale: Tokens | undefined, challenge?: Challenge): Promise<Tokens | undefined> {
+    if (this.#isClosed) return stale;
     if (!this.#isMachine && !stale?.refresh) return (await this.#read()).grant?.tokens;
     this.#renewal ??= this.#account
       .update((saved) => this.#renewed(saved, stale, challenge))
@@ -86,6 +94,7 @@ export class Bearer {
 
   /** Runs under the lock, where `saved` shows whether another call or process has been quicker. */
   async #renewed(saved: Saved, stale: Tokens | undefined, challenge: Challenge | undefined): Promise<Saved> {
+    if (this.#isClosed) return saved;
     const { grant } = saved;
     const { access, refresh: refreshToken, renewAt = Infinity } = grant?.tokens ?? {};
     if (access !== undefined && access !== stale?.access && renewAt > Date.now()) return saved;
