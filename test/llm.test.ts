@@ -16,6 +16,7 @@ const JSON_TYPE = { "content-type": "application/json" };
 const user = { role: "user" as const, content: "hi" };
 const chat = { model: "m", messages: [user] };
 const message = { ...chat, max_tokens: 1 };
+const withModels = (mcp_servers: string[]) => ({ object_permission: { mcp_servers }, models: ["*"] });
 
 type Answer = (response: ServerResponse, request: IncomingMessage) => unknown;
 const ok: Answer = (response) => response.writeHead(200, JSON_TYPE).end('{"id":"answer","data":[]}');
@@ -32,7 +33,7 @@ async function setUp(answer = ok, { families = ["openai", "anthropic"], servers 
   const root = `http://127.0.0.1:${(provider.address() as AddressInfo).port}`;
   const llm = Object.fromEntries(families.map((name) => [name, { url: `${root}/${name}`, key: KEYS[name] }]));
   const rack = await testGateway({ servers, llm });
-  const apiKey = await rack.key(["a"]);
+  const apiKey = await rack.key(withModels(["a"]));
   const clients = (key = apiKey) => ({
     openai: new OpenAI({ baseURL: `${rack.url}/v1`, apiKey: key, maxRetries: 0 }),
     anthropic: new Anthropic({ baseURL: rack.url, apiKey: key, authToken: null, maxRetries: 0 }),
@@ -80,7 +81,11 @@ it("adds the note only for a key that has tools in its mode, and starts no serve
   const log = journal();
   const servers = { a: puppet(), own: { ...puppet({ journal: log.path }), isolation: "key" } };
   const { send, key, apiKey, bodies, gateway } = await setUp(ok, { servers });
-  const [none, isolated, plan] = [await key([]), await key(["own"]), { "x-toolrack-mode": "plan" }];
+  const [none, isolated, plan] = [
+    await key(withModels([])),
+    await key(withModels(["own"])),
+    { "x-toolrack-mode": "plan" },
+  ];
   await send(none, "/v1/messages", {});
   await send(apiKey, "/v1/messages", {}, plan);
   await send(isolated, "/v1/messages", {}, plan);
@@ -176,7 +181,7 @@ it("refuses an unknown key and one over its rate, in each client's own shape", a
     status: 401,
     error: { type: "error", error: { type: "authentication_error" } },
   });
-  const { openai } = clients(await key({ rpm_limit: 1 }));
+  const { openai } = clients(await key({ rpm_limit: 1, models: ["*"] }));
   await openai.chat.completions.create(chat);
   const error = await openai.chat.completions.create(chat).catch((thrown) => thrown);
   expect([error.status, Number(error.headers.get("retry-after")) > 0]).toEqual([429, true]);

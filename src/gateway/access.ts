@@ -1,32 +1,17 @@
-import { unescape as percentDecode } from "node:querystring";
-import type { Config, Mode } from "../config/model.ts";
+import type { Config } from "../config/model.ts";
 import { ToolrackError } from "../errors/index.ts";
 import { grantOfAgent } from "../policy/agents.ts";
 import { type Caller, callerOf, type Grant } from "../policy/decide.ts";
-import { grantOfKey } from "../policy/keys.ts";
+import { grantOfKey, keptToServers } from "../policy/keys.ts";
 import type { Access } from "../rack/access.ts";
 import { traceContextIn } from "../telemetry/context.ts";
 import { holdCall } from "./approvals/hold.ts";
 import type { Gateway, RequestContext } from "./context.ts";
 import type { Identity } from "./identity.ts";
+import { type Narrowing, narrowingOf } from "./narrowing.ts";
 import { type Door, recordCall } from "./record.ts";
 
 export type GatewayAccess = Access & Required<Pick<Access, "admit" | "record">>;
-
-/** What a request asks for in its headers. It can only narrow what its key has. */
-interface Narrowing {
-  readonly mode: Mode;
-  /** The admin may act as any agent. Another key may only name its own. */
-  readonly agent?: string | undefined;
-}
-
-function narrowingOf(c: RequestContext): Narrowing {
-  const { "x-toolrack-mode": mode = "act", "x-toolrack-agent": agent } = c.env.incoming.headers;
-  const wanted = String(mode).toLowerCase();
-  // Ignoring a misspelt "plan" would let a write through.
-  if (wanted !== "plan" && wanted !== "act") throw new ToolrackError("usage", 'X-Toolrack-Mode is "plan" or "act".');
-  return { mode: wanted, agent: agent === undefined ? undefined : percentDecode(String(agent)) };
-}
 
 /** The key is looked up anew for each decision, so revoking it or changing it holds at once, in open sessions too. */
 export function requestAccess(gateway: Gateway, c: RequestContext, door: Door): GatewayAccess {
@@ -49,8 +34,9 @@ export function requestAccess(gateway: Gateway, c: RequestContext, door: Door): 
 
 const grants = new WeakMap<Identity, { config: Config; grant: Grant }>();
 
-function callerFor(identity: Identity, config: Config, { mode, agent }: Narrowing): Caller {
-  if (identity.role === "admin") return callerOf(grantOfAgent(config, agent), mode);
+function callerFor(identity: Identity, config: Config, { mode, agent, servers }: Narrowing): Caller {
+  const narrowed = (grant: Grant): Grant => (servers ? keptToServers(grant, servers) : grant);
+  if (identity.role === "admin") return callerOf(narrowed(grantOfAgent(config, agent)), mode);
   if (agent !== undefined && agent !== identity.permissions.agent) {
     throw new ToolrackError("forbidden", `Key ${identity.name} cannot act as another agent: the key says who calls.`);
   }
@@ -59,5 +45,5 @@ function callerFor(identity: Identity, config: Config, { mode, agent }: Narrowin
     known = { config, grant: grantOfKey(`key ${identity.name}`, identity.permissions, config) };
     grants.set(identity, known);
   }
-  return callerOf(known.grant, mode, identity.id);
+  return callerOf(narrowed(known.grant), mode, identity.id);
 }

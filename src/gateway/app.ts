@@ -33,7 +33,7 @@ export function createApp(gateway: Gateway, options: AppOptions): Hono<GatewayEn
     return errorResponse(error);
   };
   const guard = keyGuard(gateway, options.binding);
-  const [mcp, others] = [mcpOnFirstUse(gateway), otherRoutes(gateway, options).onError(onError)];
+  const [mcp, others] = [mcpOnFirstUse(gateway), otherRoutes(gateway, options, refusals).onError(onError)];
   return new Hono<GatewayEnv>(WITH_OR_WITHOUT_SLASH)
     .post("/mcp-rest/tools/call", (c) => guard(c, () => restCall(gateway, c)))
     .on("ALL", ["/mcp", "/mcp/:server"], (c) => guard(c, mcp))
@@ -41,7 +41,7 @@ export function createApp(gateway: Gateway, options: AppOptions): Hono<GatewayEn
     .onError(onError);
 }
 
-function otherRoutes(gateway: Gateway, { binding, whyNotReady }: AppOptions): Hono<GatewayEnv> {
+function otherRoutes(gateway: Gateway, { binding, whyNotReady }: AppOptions, refusals: Refusals): Hono<GatewayEnv> {
   const app = new Hono<GatewayEnv>(WITH_OR_WITHOUT_SLASH);
   const withKey = requireKey(keyGuard(gateway, binding));
   app.get("/healthz", () => jsonResponse('{"status":"ok"}'));
@@ -52,7 +52,7 @@ function otherRoutes(gateway: Gateway, { binding, whyNotReady }: AppOptions): Ho
 
   app.route("/", consoleRoutes(gateway, binding));
   app.get("/metrics", requireKey(keyGuard(gateway, binding, "metrics")), () => metricsResponse(gateway));
-  app.route("/", modelRoutes(gateway, withKey));
+  app.route("/", modelRoutes(gateway, withKey, refusals));
   app.use(withKey);
   app.route("/", restRoutes(gateway));
   app.get("/openapi.json", async () => jsonResponse(JSON.stringify((await import("./openapi.ts")).OPENAPI)));

@@ -41,11 +41,20 @@ export const MESSAGES: PromptForm = {
   append: (body, note) => appendToMember(body, "system", note),
 };
 
-/** The body with the note spliced in and no other byte changed. What cannot take it is the provider's to judge. */
-export function withNote(bytes: Buffer, form: PromptForm, cli: string): Buffer {
-  if (!isUtf8(bytes)) return bytes;
+export interface ParsedBody {
+  readonly text: string;
+  readonly tree: Node | undefined;
+}
+
+export function parseModelRequest(bytes: Buffer): ParsedBody {
+  if (!isUtf8(bytes)) return { text: "", tree: undefined };
   const text = bytes.toString();
-  const body = isTooDense(text) ? undefined : strictTree(text);
+  return { text, tree: isTooDense(text) ? undefined : strictTree(text) };
+}
+
+/** The body with the note spliced in and no other byte changed. What cannot take it is the provider's to judge. */
+export function withNote(bytes: Buffer, form: PromptForm, cli: string, parsed = parseModelRequest(bytes)): Buffer {
+  const { text, tree: body } = parsed;
   if (body?.type !== "object") return bytes;
   if (form.prompts(body).some((prompt) => mentionsCli(textOf(prompt), cli))) return bytes;
   const edit = form.append(body, noteFor(cli));

@@ -33,16 +33,21 @@ export function servingFamily(route: ModelRoute, spoken: FamilyName, llm: LlmCon
   return route.family || llm[spoken] ? spoken : (FAMILY_NAMES.find((name) => llm[name]) ?? spoken);
 }
 
-/** The path at the provider. Only a model's id is taken from the path that was asked for. */
-export function providerPath({ path }: ModelRoute, asked: string): string {
-  if (!path.endsWith("*")) return `/v1${path}`;
+/** The parts of the model's id in the path that was asked for, on the route that has one. */
+export function modelIdIn({ path }: ModelRoute, asked: string): string[] | undefined {
+  if (!path.endsWith("*")) return undefined;
   const segments = asked.replace(/\/$/, "").split("/");
   const id = segments.slice(segments[1] === "v1" ? 3 : 2).map((segment) => percentDecode(segment));
   // A proxy before the provider may decode the path again, and then resolve its dots.
   if (/%|(^|[/\\])\.\.?($|[/\\;])/.test(id.join("/"))) {
     throw new ToolrackError("usage", 'A model\'s id cannot hold "%", or "." or ".." between slashes.');
   }
-  return `/v1${path.slice(0, -1)}${id.map(encodeSegment).join("/")}`;
+  return id;
+}
+
+/** The path at the provider. Only a model's id is taken from the path that was asked for. */
+export function providerPath({ path }: ModelRoute, id: readonly string[] | undefined): string {
+  return id ? `/v1${path.slice(0, -1)}${id.map(encodeSegment).join("/")}` : `/v1${path}`;
 }
 
 /** Colons and at signs are common in ids, and mean nothing in a path. */

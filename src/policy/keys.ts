@@ -10,6 +10,9 @@ export interface KeyPermissions {
   readonly mode?: Mode | undefined;
 }
 
+/** Among a key's servers, LiteLLM's name for none at all, not even those that allow all keys. */
+export const NO_SERVERS = "no-mcp-servers";
+
 const NONE = new Globs([]);
 
 /** What a config's keys have in common, so that ten thousand of them do not each compile the same patterns. */
@@ -26,7 +29,7 @@ export function grantOfKey(holder: string, { agent, servers, mode }: KeyPermissi
   const base = byAgent.get(agent);
   // The agent's deny patterns went with it, so not even the open servers are safe to give.
   if (!base) return { holder, tools: NONE, deny: NONE, rules: [], planOnly: true };
-  return {
+  const grant: Grant = {
     holder,
     agent,
     tools: agent === undefined && !servers ? NONE : base.tools,
@@ -35,6 +38,16 @@ export function grantOfKey(holder: string, { agent, servers, mode }: KeyPermissi
     planOnly: base.planOnly || mode === "plan",
     onlyServers: servers && new Set(servers),
     openServers,
+  };
+  return servers?.includes(NO_SERVERS) ? keptToServers(grant, []) : grant;
+}
+
+/** Leaves out every other server, those that allow all keys included. */
+export function keptToServers(grant: Grant, servers: readonly string[]): Grant {
+  return {
+    ...grant,
+    onlyServers: new Set(servers.filter((name) => grant.onlyServers?.has(name) ?? true)),
+    openServers: new Set(servers.filter((name) => grant.openServers?.has(name))),
   };
 }
 

@@ -8,6 +8,7 @@ interface KeyFlags extends AdminFlags {
   readonly alias?: string;
   readonly agent?: string;
   readonly server?: string[];
+  readonly model?: string[];
   readonly mode?: Mode;
   readonly duration?: string;
   readonly rpmLimit?: number;
@@ -53,7 +54,7 @@ export async function revokeKeys(keys: string[], flags: AdminFlags): Promise<voi
   tell(`Revoked ${plural(keys.length, "key")}.`);
 }
 
-function requestOf({ alias, agent, server, mode, duration, rpmLimit, metrics, clear = [] }: KeyFlags): object {
+function requestOf({ alias, agent, server, model, mode, duration, rpmLimit, metrics, clear = [] }: KeyFlags): object {
   const setting = (flag: string, value: unknown): unknown => {
     if (!clear.includes(flag)) return value;
     if (value === undefined) return null;
@@ -64,6 +65,7 @@ function requestOf({ alias, agent, server, mode, duration, rpmLimit, metrics, cl
     key_alias: setting("alias", alias),
     agent: setting("agent", agent),
     object_permission: setting("server", server && { mcp_servers: server }),
+    models: setting("model", model),
     mode: setting("mode", mode),
     duration: setting("duration", duration),
     rpm_limit: setting("rpm-limit", rpmLimit),
@@ -72,7 +74,7 @@ function requestOf({ alias, agent, server, mode, duration, rpmLimit, metrics, cl
 
 function keyTable(keys: readonly KeyView[]): string {
   return table([
-    ["ID", "ALIAS", "AGENT", "SERVERS", "MODE", "RPM", "EXPIRES", "FROM"],
+    ["ID", "ALIAS", "AGENT", "SERVERS", "MODE", "RPM", "EXPIRES", "FROM", "MODELS"],
     ...keys.map((key) => [
       key.token,
       key.key_alias ?? "-",
@@ -82,6 +84,7 @@ function keyTable(keys: readonly KeyView[]): string {
       String(key.rpm_limit ?? "-"),
       key.expired ? "expired" : (key.expires?.replace(/\.\d+/, "") ?? "never"),
       key.source,
+      key.models ? key.models.join(",") || "none" : "-",
     ]),
   ]);
 }

@@ -19,6 +19,7 @@ export function declareAdminCommands(program: Command): void {
         "alias",
         "agent",
         "server",
+        "model",
         "mode",
         "duration",
         "rpm-limit",
@@ -81,8 +82,9 @@ function declareApprovals(approvals: Command): void {
 function withSettings(command: Command): Command {
   return command
     .option("--alias <name>", "a unique name, shown in the audit trail")
-    .option("--agent <name>", "grant the tools of this agent of the config")
+    .option("--agent <name>", "grant the tools and models of this agent of the config")
     .option("--server <name>", "grant this server, or with --agent keep to it; repeatable", readNames)
+    .option("--model <glob>", "grant these models, or with --agent keep to them; repeatable", readNames)
     .addOption(modeOption())
     .option("--duration <length>", "how long it lasts from now, such as 30m or 7d")
     .option("--rpm-limit <count>", "requests per minute", wholeNumber(1))

@@ -19,8 +19,10 @@ export async function openPrivateGateway(
       .filter(([name]) => mayReach(caller, name))
       .map(([name, server]) => [name, { ...server, isolation: "shared", allowAllKeys: false } as const]),
   );
+  // The command's model clients are sent here in place of the provider, so only a list that is written narrows them.
+  const agents = new Map([...config.agents].map(([name, one]) => [name, { ...one, models: one.models ?? ["*"] }]));
   const gateway = await startGateway({
-    config: { ...config, servers, agentKeys: new Map() },
+    config: { ...config, servers, agents, agentKeys: new Map() },
     store: await openStore({ memory: true }),
     adminKey: newSecret(),
     logger: homeLogger(),
@@ -30,7 +32,13 @@ export async function openPrivateGateway(
     vault: sharedVault(),
   });
   try {
-    const { key } = await gateway.keys.create({ alias: agent ?? "run", agent, mode, servers: [...servers.keys()] });
+    const { key } = await gateway.keys.create({
+      alias: agent ?? "run",
+      agent,
+      mode,
+      servers: [...servers.keys()],
+      models: ["*"],
+    });
     return { gateway, key };
   } catch (error) {
     await gateway.close();

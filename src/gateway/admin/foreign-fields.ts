@@ -1,18 +1,30 @@
+/** LiteLLM's key routes take many more fields than Toolrack has. One that could narrow a key is never passed over. */
+
 import { ToolrackError } from "../../errors/index.ts";
 import { didYouMean } from "../../errors/suggest.ts";
+import { isObject } from "../../json/value.ts";
 import { GenerateRequest, type SettingsRequest } from "./schemas.ts";
 
 const OURS = Object.keys(GenerateRequest.shape);
 
-/** LiteLLM's fields that only label a key, so ignoring them changes no access. */
+/** These only label a key, so ignoring them changes no access. */
 const LABELS = new Set(["metadata", "tags", "key_name", "user_id", "spend", "send_invite_email"]);
-/** Real fields of LiteLLM, which `didYouMean` would take for misspellings of ours. */
-const LOOKALIKES = new Set(["models", "tpm_limit", "agent_id"]);
-/** In `object_permission`: these govern things that Toolrack does not serve. */
-const OTHER_PERMISSIONS = new Set(["vector_stores", "agents", "agent_access_groups", "models"]);
+/** Values that ask for nothing beyond what every key is. No key but the admin's manages others, as with `llm_api`. */
+const NEUTRAL = new Map<string, readonly unknown[]>([
+  ["key_type", ["default", "llm_api"]],
+  ["max_budget", [""]],
+  ["rpm_limit_type", ["best_effort_throughput"]],
+  ["tpm_limit_type", ["best_effort_throughput"]],
+  ["auto_rotate", [false]],
+  ["blocked", [false]],
+  ["disable_global_guardrails", [false]],
+  ["read_only", [false]],
+  ["mcp_tool_search_enabled", [false]],
+]);
+/** LiteLLM keeps these settings in a key's `metadata`, and also obeys them when they are sent there. */
+const LIMITS_IN_METADATA = /_limit$|budget|^allowed_|^(guardrails|policies|prompts|enforced_params)$/;
 
 const USE_AN_AGENT = "Name the tools in an agent of the config, and give that as agent.";
-/** Ignoring one of these would leave the key with other access than was meant. */
 const MISPLACED = new Map([
   ["mcp_servers", "It belongs inside object_permission."],
   ["servers", "Use object_permission.mcp_servers."],
@@ -22,39 +34,64 @@ const MISPLACED = new Map([
   ["expires_at", "Use duration."],
   ["alias", "Use key_alias."],
   ["rpm", "Use rpm_limit."],
+  ["model", "Use models."],
   ["read_only", 'Use "mode": "plan".'],
   ["blocked", "To stop a key, revoke it with /key/delete."],
 ]);
+/** LiteLLM's limits by kind, each with the nearest thing that does hold. */
+const UNENFORCED: readonly (readonly [RegExp, string])[] = [
+  [/budget/, "Set the budget at the model provider, and bound the key with models, rpm_limit and duration."],
+  [/(tpm|_rpm)_limit|^rpm_limit_type$|parallel/, "Use rpm_limit, or set the limit at the model provider."],
+  [/^key_type$|routes$/, 'Grant only the servers and models that the key needs; "mode": "plan" stops writes.'],
+  [/^(team|organization|project|agent)_id$|^access_group_ids$/, "Give an agent of the config as agent."],
+  [/^(guardrails|policies|enforced_params)$/, "Write rules in the config, or set it at the model provider."],
+  [/rotat/, "Give the key a duration, and make a new one when it ends."],
+];
 
-/** Returns a warning for each field that is passed over, and refuses those whose loss would change access. */
-export function reviewForeignFields(request: SettingsRequest): string[] {
-  const ignored: string[] = [];
+export function refuseForeignFields(request: SettingsRequest): void {
   for (const field of fieldsThatAsk(request)) {
     if (OURS.includes(field) || LABELS.has(field)) continue;
-    const advice = LOOKALIKES.has(field) ? "" : (MISPLACED.get(field) ?? didYouMean(field.toLowerCase(), OURS).trim());
-    if (advice) throw refusal(field, advice);
-    ignored.push(field);
+    throw refusal(field, adviceOn(field));
   }
   for (const field of fieldsThatAsk(request.object_permission ?? {})) {
     if (field === "mcp_servers") continue;
-    const path = `object_permission.${field}`;
-    if (!OTHER_PERMISSIONS.has(field)) throw refusal(path, didYouMean(field, ["mcp_servers"]).trim() || USE_AN_AGENT);
-    ignored.push(path);
+    const misspelt = didYouMean(field, ["mcp_servers"]).trim();
+    throw refusal(`object_permission.${field}`, field === "models" ? "Use models." : misspelt || USE_AN_AGENT);
   }
-  return ignored.map((field) => `${field.slice(0, 64)} is not enforced by Toolrack, and was ignored.`);
+  for (const field of isObject(request.metadata) ? fieldsThatAsk(request.metadata) : []) {
+    if (LIMITS_IN_METADATA.test(field)) throw refusal(`metadata.${field}`, adviceOn(field));
+  }
+}
+
+/** LiteLLM has names for every model and for none. */
+export function modelGlobsOf(models: readonly string[]): string[] {
+  if (models.includes("no-default-models")) return [];
+  return models.map((model) => (model === "all-proxy-models" ? "*" : model));
+}
+
+/** A list's query without the parameters that cannot leave a key out. Any other must be one that Toolrack applies. */
+export function filtersIn(query: Record<string, string>): Record<string, string> {
+  return Object.fromEntries(Object.entries(query).filter(([name]) => !/^(sort_|include_|expand$)/.test(name)));
+}
+
+function adviceOn(field: string): string {
+  const ofItsKind = UNENFORCED.find(([kind]) => kind.test(field))?.[1];
+  if (ofItsKind) return `Leave it out. ${ofItsKind}`;
+  const misspelt = didYouMean(field.toLowerCase(), OURS).trim();
+  return MISPLACED.get(field) ?? (misspelt || "Leave it out, or put it in metadata if it is only a label.");
 }
 
 /** Generated clients send every field, most of them null or empty. An empty list of servers still says "none". */
 function fieldsThatAsk(fields: object): string[] {
   const asks = ([field, value]: [string, unknown]): boolean =>
     value !== null &&
-    value !== false &&
-    (typeof value !== "object" || Object.keys(value).length > 0 || /server|^tools$/i.test(field));
+    !NEUTRAL.get(field)?.includes(value) &&
+    (typeof value !== "object" || Object.keys(value).length > 0 || /server|^(tools|model)$/i.test(field));
   return Object.entries(fields)
     .filter(asks)
     .map(([field]) => field);
 }
 
 function refusal(field: string, advice: string): ToolrackError {
-  return new ToolrackError("usage", `${field.slice(0, 64)} is not a setting of a key, so nothing was saved. ${advice}`);
+  return new ToolrackError("usage", `Toolrack does not enforce ${field.slice(0, 64)}, so nothing was saved. ${advice}`);
 }

@@ -2,6 +2,7 @@ import { Hono } from "hono";
 import type { Config } from "../../config/model.ts";
 import { ToolrackError } from "../../errors/index.ts";
 import { didYouMean } from "../../errors/suggest.ts";
+import { NO_SERVERS } from "../../policy/keys.ts";
 import type { KeySettings } from "../../store/keys.ts";
 import type { GatewayEnv } from "../context.ts";
 import { parseObject } from "../http/body.ts";
@@ -9,7 +10,7 @@ import type { KeyInfo } from "../keys/key-set.ts";
 import type { KeyRing } from "../keys/ring.ts";
 import { adminBody } from "./body.ts";
 import { parseDuration } from "./duration.ts";
-import { reviewForeignFields } from "./foreign-fields.ts";
+import { filtersIn, modelGlobsOf, refuseForeignFields } from "./foreign-fields.ts";
 import {
   DeleteRequest,
   GenerateRequest,
@@ -33,7 +34,7 @@ export function keyRoutes(keys: KeyRing, config: () => Config): Hono<GatewayEnv>
       const role = request.role ?? undefined;
       checkRole(role, request);
       const created = await keys.create({ key: request.key ?? undefined, role, ...settingsOf(request) });
-      if (!role && created.agent === undefined && !created.servers?.length) {
+      if (!role && created.agent === undefined && !created.servers?.length && !created.models?.length) {
         warnings.push("The key has no agent and no servers, so it has only the servers that allow all keys.");
       }
       return c.json({ key: created.key, ...viewOf(created), warnings }, 200, { "cache-control": "no-store" });
@@ -67,7 +68,7 @@ export function keyRoutes(keys: KeyRing, config: () => Config): Hono<GatewayEnv>
       return c.json({ key: info.id, info: viewOf(info) });
     })
     .get("/key/list", async (c) => {
-      const { page, size, key_alias, agent, return_full_object } = parseRequest(ListQuery, c.req.query());
+      const { page, size, key_alias, agent, return_full_object } = parseRequest(ListQuery, filtersIn(c.req.query()));
       await keys.refresh();
       const all = keys
         .list()
@@ -88,33 +89,41 @@ function missing(place: string): never {
 
 /** An unknown server is only a warning: it may come later. An unknown agent is an error, as it sets the grant. */
 function review(request: SettingsRequest, { agents, servers }: Config): string[] {
-  const ignored = reviewForeignFields(request);
-  const { agent } = request;
+  refuseForeignFields(request);
+  const { agent, models } = request;
   if (agent && !agents.has(agent)) {
     throw new ToolrackError("usage", `The config has no agent ${agent}.${didYouMean(agent, agents.keys())}`);
   }
-  const unknown = (request.object_permission?.mcp_servers ?? []).filter((server) => !servers.has(server));
-  return [
-    ...ignored,
-    ...unknown.map((name) => `The config has no server ${name} yet.${didYouMean(name, servers.keys())}`),
-  ];
+  const warnings = (request.object_permission?.mcp_servers ?? [])
+    .filter((name) => !servers.has(name) && name !== NO_SERVERS)
+    .map((name) => `The config has no server ${name} yet.${didYouMean(name, servers.keys())}`);
+  if (models?.length === 0) warnings.push('An empty list of models grants none. For all of them, give ["*"].');
+  else if (models && agent && !agents.get(agent)?.models?.length) {
+    warnings.push(`Agent ${agent} has no models, so the key has none. List them in agents.${agent}.models.`);
+  }
+  return warnings;
 }
 
 function checkRole(role: KeyInfo["role"], request: SettingsRequest): void {
   if (request.role !== undefined && (request.role ?? undefined) !== role) {
     throw new ToolrackError("usage", "A key's role cannot change. Revoke the key and make another.");
   }
-  if (role && (request.agent || request.mode || request.object_permission?.mcp_servers?.length)) {
-    throw new ToolrackError("usage", "A metrics key calls no tools, so it takes no agent, servers or mode.");
+  if (
+    role &&
+    (request.agent || request.mode || request.object_permission?.mcp_servers?.length || request.models?.length)
+  ) {
+    throw new ToolrackError("usage", "A metrics key calls no tools, so it takes no agent, servers, models or mode.");
   }
 }
 
-function settingsOf({ key_alias, agent, mode, rpm_limit, duration, object_permission }: SettingsRequest): KeySettings {
+function settingsOf(request: SettingsRequest): KeySettings {
+  const { key_alias, agent, models, mode, rpm_limit, duration, object_permission } = request;
   const length = duration ? parseDuration(duration) : undefined;
   return {
     alias: key_alias,
     agent,
     mode,
+    models: models && modelGlobsOf(models),
     rpmLimit: rpm_limit,
     servers: object_permission === null ? null : object_permission?.mcp_servers,
     ...(duration !== undefined && { expiresAt: length === undefined ? null : Date.now() + length }),
@@ -129,6 +138,7 @@ function viewOf(key: KeyInfo): KeyView {
     agent: key.agent ?? null,
     mode: key.mode ?? null,
     object_permission: key.servers ? { mcp_servers: key.servers } : null,
+    models: key.models ?? null,
     rpm_limit: key.rpmLimit ?? null,
     expires: iso(key.expiresAt),
     expired: key.expiresAt !== undefined && key.expiresAt <= Date.now(),

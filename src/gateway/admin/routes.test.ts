@@ -26,23 +26,23 @@ async function open() {
   return { app, keys, audit, send };
 }
 
-it("takes OSS-CRS's request, and says that its budget is not enforced", async () => {
+it("takes a LiteLLM client's request, with its labels and its empty fields", async () => {
   const { send } = await open();
   const key = "sk-abcdefgh12345678";
   const { body } = await send("/key/generate", {
     key,
-    max_budget: 10,
+    max_budget: null,
     models: ["m"],
-    tpm_limit: 5,
+    key_type: "default",
+    auto_rotate: false,
+    allowed_routes: [],
+    spend: 0,
     metadata: { a: 1 },
     team_id: null,
     object_permission: { mcp_servers: ["files", "file"], mcp_access_groups: [] },
   });
   expect(GenerateResponse.parse(body).key).toBe(key);
-  expect(body.warnings).toEqual([
-    ...["max_budget", "models", "tpm_limit"].map((field) => `${field} is not enforced by Toolrack, and was ignored.`),
-    "The config has no server file yet. Did you mean files?",
-  ]);
+  expect(body.warnings).toEqual(["The config has no server file yet. Did you mean files?"]);
   const shown = [
     InfoResponse.parse((await send(`/key/info?key=${key}`)).body),
     ListResponse.parse((await send("/key/list?return_full_object=true")).body),
@@ -61,6 +61,25 @@ it.each([
   [{ object_permission: { mcp_tool_permissions: { files: ["read"] } } }, "in an agent"],
   [{ mcp_servers: ["files"] }, "inside object_permission"],
   [{ blocked: true }, "revoke it"],
+  [{ key: "sk-of-oss-crs", max_budget: 10 }, "max_budget, so nothing was saved. Leave it out. Set the budget at"],
+  [{ max_budget: 0 }, "Set the budget"],
+  [{ soft_budget: 1 }, "Set the budget"],
+  [{ budget_id: "b" }, "Set the budget"],
+  [{ model_max_budget: { m: 1 } }, "Set the budget"],
+  [{ tpm_limit: 5 }, "Use rpm_limit"],
+  [{ model_rpm_limit: { m: 1 } }, "Use rpm_limit"],
+  [{ max_parallel_requests: 1 }, "Use rpm_limit"],
+  [{ allowed_routes: ["/v1/models"] }, "Grant only the servers and models"],
+  [{ key_type: "read_only" }, "Grant only the servers and models"],
+  [{ key_type: "management" }, "Grant only the servers and models"],
+  [{ team_id: "t" }, "as agent"],
+  [{ guardrails: ["pii"] }, "Write rules"],
+  [{ auto_rotate: true }, "a duration"],
+  [{ metadata: { model_tpm_limit: { m: 1 } } }, "metadata.model_tpm_limit"],
+  [{ object_permission: { models: ["m"] } }, "Use models"],
+  [{ object_permission: { vector_stores: ["v"] } }, "object_permission.vector_stores"],
+  [{ can_write: false }, "put it in metadata"],
+  [{ role: "metrics", models: ["*"] }, "A metrics key"],
   [{ duration: "30" }, "a unit"],
   [{ duration: "99999999999d" }, "100 years"],
   [{ key: "short" }, "8 to 512"],
@@ -74,6 +93,29 @@ it.each([
     body: { detail: { message: expect.stringContaining(advice) } },
   });
   expect(keys.list()).toEqual([]);
+});
+
+it("refuses a limit in an update, and changes nothing", async () => {
+  const { send, keys } = await open();
+  const { key } = await keys.create();
+  expect((await send("/key/update", { key, mode: "plan", max_budget: 1 })).status).toBe(400);
+  expect(keys.find(key).mode).toBeUndefined();
+});
+
+it.each([
+  [{ models: ["m", "all-proxy-models"] }, ["m", "*"], ""],
+  [{ models: ["m", "no-default-models"] }, [], "no agent"],
+  [{ agent: "reviewer", models: [] }, [], "grants none"],
+  [{ agent: "reviewer", models: ["m"] }, ["m"], "agents.reviewer.models"],
+])("makes of %j a key with the models %j, and says where it has none", async (request, models, warning) => {
+  const { body } = await (await open()).send("/key/generate", request);
+  expect([body.models, body.warnings]).toEqual([models, warning ? [expect.stringContaining(warning)] : []]);
+});
+
+it("refuses a filter of the list that it would not apply", async () => {
+  const { send } = await open();
+  expect((await send("/key/list?team_id=t")).status).toBe(400);
+  expect((await send("/key/list?sort_order=desc&include_team_keys=false")).status).toBe(200);
 });
 
 it("changes only the settings that an update names, and clears those that are null", async () => {

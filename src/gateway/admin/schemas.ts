@@ -22,7 +22,8 @@ const settings = {
     .describe("How long the key lasts from now, such as 30m or 7d"),
   rpm_limit: z.int32().min(1).nullish().describe("Requests per minute"),
   object_permission: z.looseObject({ mcp_servers: z.array(name).max(10_000).nullish() }).nullish(),
-  agent: name.nullish().describe("An agent of the config, whose tools the key gets"),
+  models: z.array(name).max(1000).nullish().describe("Globs over the names of models. An empty list is none"),
+  agent: name.nullish().describe("An agent of the config, whose tools and models the key gets"),
   mode: mode.nullish(),
 };
 
@@ -43,7 +44,7 @@ export const DeleteRequest = z.strictObject({
   key_aliases: z.array(name).max(LARGEST_PAGE).nullish(),
 });
 export const InfoQuery = z.object({ key: reference });
-export const ListQuery = z.object({
+export const ListQuery = z.strictObject({
   page: z.coerce.number().int().min(1).default(1),
   size: pageSize,
   key_alias: name.optional(),
@@ -84,6 +85,7 @@ export const KeyView = z.object({
   agent: z.string().nullable(),
   mode: mode.nullable(),
   object_permission: z.object({ mcp_servers: z.array(z.string()).readonly() }).nullable(),
+  models: z.array(z.string()).readonly().nullable(),
   rpm_limit: z.int().nullable(),
   expires: z.iso.datetime().nullable(),
   expired: z.boolean(),

@@ -16,6 +16,7 @@ const NOBODY: Identity = { id: "-", name: "-", role: "agent", permissions: {} };
 const DOORS: readonly (readonly [RegExp, Door])[] = [
   [/^\/mcp-rest\//, "rest"],
   [/^\/mcp(\/|$)/, "mcp"],
+  [/^(\/v1)?\/(chat|responses|messages|models)(\/|$)/, "llm"],
 ];
 
 export class Refusals {

@@ -1,7 +1,7 @@
 /** One exchange with a provider. It is imported at the first model request, since undici is slow to load. */
 
 import type { ServerResponse } from "node:http";
-import { pipeline as connect, type Readable, type Transform } from "node:stream";
+import { pipeline as connect, Readable, type Transform } from "node:stream";
 import { pipeline } from "node:stream/promises";
 import { createBrotliDecompress, createUnzip } from "node:zlib";
 import type { Dispatcher } from "undici";
@@ -12,6 +12,7 @@ import { type Headers, headersForAgent, headersForProvider } from "../../llm/hea
 import { hidingKey } from "../../llm/hide-key.ts";
 import { createRedactor } from "../../log/redact.ts";
 import { createDispatcher, explainNetworkError } from "../../upstream/http/network.ts";
+import { LIMITS } from "../limits.ts";
 
 const REDIRECTS = [301, 302, 303, 307, 308];
 /** A shorter key is a placeholder such as "ollama", and a word that a model may well write. */
@@ -22,7 +23,7 @@ const DECODERS = new Map<string, () => Transform>([
   ["br", createBrotliDecompress],
 ]);
 
-interface Exchange {
+export interface Exchange {
   readonly family: FamilyName;
   readonly provider: ProviderConfig;
   readonly method: "GET" | "POST";
@@ -32,13 +33,22 @@ interface Exchange {
   readonly body: Buffer | undefined;
   /** Fires when the agent goes away. */
   readonly signal: AbortSignal;
+  /** Makes what the agent gets of a successful answer, which must then be JSON. */
+  readonly rewrite?: ((answer: unknown) => object) | undefined;
+  /** Filled in as the answer passes, so that it also tells of one that breaks off. */
+  readonly answered: Answered;
+}
+
+export interface Answered {
+  status?: number;
+  bytes: number;
 }
 
 let dispatcher: Dispatcher | undefined;
 
 /** Resolves once the whole answer has been passed on. A break on either side breaks the other. */
 export async function relay(exchange: Exchange, outgoing: ServerResponse): Promise<void> {
-  const { family, provider, signal } = exchange;
+  const { family, provider, signal, rewrite, answered } = exchange;
   const key = provider.key?.trim() ?? "";
   const redact = createRedactor([key]);
   let answer: Dispatcher.ResponseData | undefined;
@@ -47,10 +57,11 @@ export async function relay(exchange: Exchange, outgoing: ServerResponse): Promi
     const { statusCode, headers } = answer;
     // Passed on, it would take the agent's key to wherever it points.
     if (REDIRECTS.includes(statusCode)) throw new Error(`it answered ${statusCode}, and redirects are not followed`);
-    const body = decoded(answer);
+    answered.status = statusCode;
+    const body = rewrite && statusCode < 300 ? await rewritten(decoded(answer), rewrite) : decoded(answer);
     const hidesKey = key.length >= SHORTEST_KEY_HIDDEN[statusCode < 400 ? "inOutput" : "inErrors"];
     outgoing.writeHead(statusCode, headersForAgent(headers, redact)).flushHeaders();
-    await pipeline(hidesKey ? hidingKey(body, key) : body, outgoing);
+    await pipeline(hidesKey ? hidingKey(body, key) : body, counting(answered), outgoing);
   } catch (error) {
     answer?.body.on("error", () => {}).destroy();
     if (signal.aborted) throw new ToolrackError("aborted", "The client went away.");
@@ -82,4 +93,31 @@ function decoded({ headers, body }: Dispatcher.ResponseData): Readable {
   const decoder = DECODERS.get(encoding);
   if (!decoder) throw new Error(`its answer is encoded as ${encoding}, which was not asked for`);
   return connect(body, decoder(), () => {});
+}
+
+async function rewritten(body: Readable, rewrite: (answer: unknown) => object): Promise<Readable> {
+  const chunks: Buffer[] = [];
+  let bytes = 0;
+  for await (const chunk of body) {
+    bytes += chunk.length;
+    if (bytes > LIMITS.bodyBytes) throw new Error(`its answer is over ${LIMITS.bodyBytes / 2 ** 20} MiB`);
+    chunks.push(chunk);
+  }
+  let answer: unknown;
+  try {
+    answer = JSON.parse(Buffer.concat(chunks).toString());
+  } catch {
+    // The parser's own message would quote the answer.
+    throw new Error("its answer is not JSON");
+  }
+  return Readable.from([Buffer.from(JSON.stringify(rewrite(answer)))]);
+}
+
+function counting(answered: Answered) {
+  return async function* (chunks: AsyncIterable<Buffer>): AsyncGenerator<Buffer> {
+    for await (const chunk of chunks) {
+      answered.bytes += chunk.length;
+      yield chunk;
+    }
+  };
 }

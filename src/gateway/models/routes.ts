@@ -1,25 +1,53 @@
-/** The model APIs, passed on with the provider's key in place of the agent's, and with the prompt note. */
+/** The model APIs. A request for a granted model is passed on, with the provider's key and the prompt note. */
 
 import { RESPONSE_ALREADY_SENT } from "@hono/node-server/utils/response";
 import { Hono, type MiddlewareHandler } from "hono";
+import type { Config } from "../../config/model.ts";
 import { ToolrackError } from "../../errors/index.ts";
 import { FAMILIES, type FamilyName } from "../../llm/families.ts";
-import { withNote } from "../../llm/prompts.ts";
-import { MODEL_ROUTES, type ModelRoute, providerPath, servingFamily, spokenFamily } from "../../llm/routes.ts";
-import { requestAccess } from "../access.ts";
+import { listOfOnly, withLargestPage } from "../../llm/model-list.ts";
+import { doubtInEnvelope, modelInPath, modelsInBody, type NamedModels } from "../../llm/named-models.ts";
+import { parseModelRequest, withNote } from "../../llm/prompts.ts";
+import {
+  MODEL_ROUTES,
+  type ModelRoute,
+  modelIdIn,
+  providerPath,
+  servingFamily,
+  spokenFamily,
+} from "../../llm/routes.ts";
+import type { Caller } from "../../policy/decide.ts";
+import {
+  hasEveryModel,
+  type ModelGrant,
+  modelsOfAgent,
+  modelsOfKey,
+  whyNoModels,
+  whyNotModel,
+} from "../../policy/models.ts";
+import { type GatewayAccess, requestAccess } from "../access.ts";
+import type { Refusals } from "../audit/refusals.ts";
 import type { Gateway, GatewayEnv, RequestContext } from "../context.ts";
 import { readBytes } from "../http/body.ts";
 import { asCoded, errorResponse } from "../http/errors.ts";
 import { onClosed } from "../http/respond.ts";
+import type { Identity } from "../identity.ts";
 import { hasTools } from "./has-tools.ts";
+import type { Exchange } from "./relay.ts";
+import { ModelRow } from "./row.ts";
 
 /** The key is checked inside each route, so that a refusal also has the error format of that provider's API. */
-export function modelRoutes(gateway: Gateway, requireKey: MiddlewareHandler<GatewayEnv>): Hono<GatewayEnv> {
+export function modelRoutes(
+  gateway: Gateway,
+  requireKey: MiddlewareHandler<GatewayEnv>,
+  refusals: Refusals,
+): Hono<GatewayEnv> {
   const app = new Hono<GatewayEnv>();
   for (const route of MODEL_ROUTES) {
     const one = new Hono<GatewayEnv>()
       .on(route.method, [route.path, `/v1${route.path}`], requireKey, (c) => passOn(gateway, route, c))
       .onError((error, c) => {
+        refusals.record(c, error);
         if (!(error instanceof ToolrackError)) gateway.log.error({ cause: error.stack }, "a model request failed");
         if (c.env.outgoing.headersSent) return RESPONSE_ALREADY_SENT;
         return refusal(error, spokenFamily(route, c.env.incoming.headers));
@@ -30,35 +58,89 @@ export function modelRoutes(gateway: Gateway, requireKey: MiddlewareHandler<Gate
 }
 
 async function passOn(gateway: Gateway, route: ModelRoute, c: RequestContext): Promise<Response> {
-  const { incoming, outgoing } = c.env;
-  const { headers } = incoming;
-  const { llm } = gateway.fleet.config;
-  const family = servingFamily(route, spokenFamily(route, headers), llm);
-  const provider = llm[family];
-  if (!provider) throw new ToolrackError("not_found", `The gateway has no ${family} provider. See llm.${family}.`);
-  const path = providerPath(route, new URL(c.req.url).pathname) + (/\?.*/.exec(incoming.url ?? "")?.[0] ?? "");
-
   const access = requestAccess(gateway, c, "llm");
-  const leave = await access.admit();
+  const row = new ModelRow(gateway, c.get("identity"), route);
+  c.set("isInPipeline", true);
+  let leave: (() => void) | undefined;
   try {
-    const sent = route.method === "POST" ? await readBytes(c) : undefined;
-    const caller = access.caller();
-    const isPlain = (headers["content-encoding"] ?? "identity") === "identity";
-    const form = isPlain && hasTools(gateway.fleet, caller) ? route.form : undefined;
-    const body = sent && form ? withNote(sent, form, llm.cli) : sent;
+    row.caller = access.caller();
+    leave = await access.admit();
     const { relay } = await import("./relay.ts");
-    const gone = new AbortController();
-    onClosed(c, () => gone.abort());
-    await relay({ family, provider, method: route.method, path, headers, body, signal: gone.signal }, outgoing);
+    const exchange = await prepare(gateway, route, c, access, row);
+    row.sending();
+    await relay(exchange, c.env.outgoing);
+    row.finished();
     return RESPONSE_ALREADY_SENT;
   } catch (error) {
+    row.failed(error);
     if (error instanceof ToolrackError && error.code === "provider_unavailable") {
       gateway.log.warn({ key: c.get("identity").name, cause: error.message }, "a model request failed");
     }
     throw error;
   } finally {
-    leave();
+    leave?.();
   }
+}
+
+/** What is to be sent to the provider, or the refusal. */
+async function prepare(
+  { fleet, keys }: Gateway,
+  route: ModelRoute,
+  c: RequestContext,
+  access: GatewayAccess,
+  row: ModelRow,
+): Promise<Exchange> {
+  const { headers, url = "" } = c.env.incoming;
+  const query = /\?.*/.exec(url)?.[0] ?? "";
+  const id = modelIdIn(route, new URL(c.req.url).pathname);
+  const sent = route.method === "POST" ? await readBytes(c) : undefined;
+  const parsed =
+    sent && (headers["content-encoding"] ?? "identity") === "identity" ? parseModelRequest(sent) : undefined;
+  const named = sent ? modelsInBody(parsed?.tree) : id && modelInPath(id.join("/"));
+  row.models = named?.names ?? [];
+  row.requestBytes = sent?.length ?? 0;
+
+  // The key and the config are read after the body, which may have taken long.
+  const caller = access.caller();
+  const { config } = fleet;
+  const family = servingFamily(route, spokenFamily(route, headers), config.llm);
+  const provider = config.llm[family];
+  if (!provider) throw new ToolrackError("not_found", `The gateway has no ${family} provider. See llm.${family}.`);
+  const grant = modelGrantOf(keys.current(c.get("identity").id), caller, config);
+  const isNarrowed = !hasEveryModel(grant);
+  if (isNarrowed) requireGranted(grant, named, doubtInEnvelope(query, headers));
+
+  const isFiltered = isNarrowed && !named;
+  const form = parsed && hasTools(fleet, caller) ? route.form : undefined;
+  const gone = new AbortController();
+  onClosed(c, () => gone.abort());
+  return {
+    family,
+    provider,
+    method: route.method,
+    path: providerPath(route, id) + (isFiltered && family === "anthropic" ? withLargestPage(query) : query),
+    // Under another type, a provider could read the same bytes as a form that names another model.
+    headers: isNarrowed && sent ? { ...headers, "content-type": "application/json" } : headers,
+    body: sent && form ? withNote(sent, form, config.llm.cli, parsed) : sent,
+    signal: gone.signal,
+    rewrite: isFiltered ? (list) => listOfOnly(list, (model) => !whyNotModel(grant, model)) : undefined,
+    answered: row.answered,
+  };
+}
+
+function modelGrantOf(identity: Identity | undefined, { grant }: Caller, config: Config): ModelGrant {
+  if (identity?.role === "admin") return modelsOfAgent(config, grant.agent);
+  return modelsOfKey(grant.holder, identity?.permissions ?? {}, config);
+}
+
+function requireGranted(grant: ModelGrant, named: NamedModels | undefined, otherDoubt: string | undefined): void {
+  const doubt = otherDoubt ?? named?.doubt;
+  const lacking = named?.names.find((model) => whyNotModel(grant, model));
+  const reason =
+    whyNoModels(grant) ??
+    (lacking === undefined ? undefined : whyNotModel(grant, lacking)) ??
+    (doubt && `The key has only some models, and the request ${doubt}.`);
+  if (reason) throw new ToolrackError("not_granted", reason);
 }
 
 function refusal(error: unknown, family: FamilyName): Response {

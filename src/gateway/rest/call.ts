@@ -10,6 +10,7 @@ import type { Gateway, RequestContext } from "../context.ts";
 import { parseObject, readBytes } from "../http/body.ts";
 import { errorBody } from "../http/errors.ts";
 import { disconnectSignal, jsonResponse } from "../http/respond.ts";
+import { refuseMisplaced } from "../narrowing.ts";
 import { nameIn } from "./name.ts";
 
 const NDJSON = "application/x-ndjson";
@@ -20,6 +21,7 @@ export async function restCall(gateway: Gateway, c: RequestContext): Promise<Res
   const body = parseObject(await readBytes(c));
   const name = nameIn(body);
   c.set("toolName", name);
+  refuseMisplaced(body);
   const access = requestAccess(gateway, c, "rest");
   const atMostSeconds = (body.timeout_seconds ?? undefined) as number | undefined;
   checkTimeout(atMostSeconds);

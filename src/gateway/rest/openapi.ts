@@ -17,6 +17,7 @@ const NARROWING = [
     schema: { enum: ["plan", "act"] },
   },
   { name: "X-Toolrack-Agent", in: "header", description: "With the admin key: act as this agent.", schema: text },
+  { name: "X-MCP-Servers", in: "header", description: "Only these servers, with commas between.", schema: text },
 ];
 const REFUSALS = {
   401: "No key, or an unknown one.",

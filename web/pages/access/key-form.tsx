@@ -36,11 +36,14 @@ export function KeyForm({ before, onSave, onClose }: Props): VNode {
     // An empty list and no list may grant differently, so a list that was not touched is not sent.
     ...(servers !== granted && { object_permission: servers?.length ? { mcp_servers: servers } : null }),
   };
-  const save = ({ alias = "", duration = "", limit }: Record<string, string>): Promise<void> =>
+  const grantedModels = before?.models?.join(", ") ?? "";
+  const modelsIn = (text: string): object =>
+    text === grantedModels ? {} : { models: text.trim() ? text.split(",").flatMap((glob) => glob.trim() || []) : null };
+  const save = ({ alias = "", duration = "", models = "", limit }: Record<string, string>): Promise<void> =>
     onSave({
       key_alias: alias.trim() || null,
       rpm_limit: limit ? Number(limit) : null,
-      ...(isForMetrics ? { role: "metrics" } : grant),
+      ...(isForMetrics ? { role: "metrics" } : { ...grant, ...modelsIn(models) }),
       ...(duration.trim() && { duration: duration.trim() }),
     });
 
@@ -78,6 +81,9 @@ export function KeyForm({ before, onSave, onClose }: Props): VNode {
               </div>
               <small>Whole servers. With an agent, ticking some narrows its grant to them.</small>
             </fieldset>
+            <Field label="Models" hint="Names with commas between, or * for all. With an agent, they narrow its own.">
+              <input name="models" autocomplete="off" defaultValue={grantedModels} />
+            </Field>
           </>
         )}
         <div class="fields">

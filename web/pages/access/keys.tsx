@@ -60,7 +60,7 @@ export function Keys(): VNode {
             <Empty title="No keys yet">Give each agent its own, so that you can tell their calls apart.</Empty>
           ) : (
             <>
-              <Table columns={["Key", "Agent", "Servers", "Mode", "Limit", "Expires", "#Actions"]}>
+              <Table columns={["Key", "Agent", "Servers", "Models", "Mode", "Limit", "Expires", "#Actions"]}>
                 {keys.map((key) => (
                   <KeyRow key={key.token} view={key} onStep={setStep} />
                 ))}
@@ -96,6 +96,7 @@ function KeyRow({ view: key, onStep }: { view: KeyView; onStep(step: Step): void
       </th>
       <td data-label="Agent">{key.agent}</td>
       <td data-label="Servers">{key.object_permission?.mcp_servers.join(", ") || null}</td>
+      <td data-label="Models">{key.models && (key.models.join(", ") || "None")}</td>
       <td data-label="Mode">{key.mode}</td>
       <td class="tight" data-label="Limit">
         {key.rpm_limit && `${key.rpm_limit} / min`}

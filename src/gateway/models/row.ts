@@ -1,0 +1,65 @@
+import type { ModelRoute } from "../../llm/routes.ts";
+import type { Caller } from "../../policy/decide.ts";
+import type { AuditRow } from "../../store/audit.ts";
+import type { Gateway } from "../context.ts";
+import { asCoded } from "../http/errors.ts";
+import type { Identity } from "../identity.ts";
+import { hideSecrets } from "../keys/secret.ts";
+import type { Answered } from "./relay.ts";
+
+/** The one audit row of a model request: who, which models, sizes and outcome. It keeps nothing that was said. */
+export class ModelRow {
+  caller: Caller | undefined;
+  models: readonly string[] = [];
+  requestBytes = 0;
+  readonly answered: Answered = { bytes: 0 };
+
+  readonly #gateway: Gateway;
+  readonly #identity: Identity;
+  readonly #route: ModelRoute;
+  readonly #startedAt = performance.now();
+  #isAllowed = false;
+
+  constructor(gateway: Gateway, identity: Identity, route: ModelRoute) {
+    this.#gateway = gateway;
+    this.#identity = identity;
+    this.#route = route;
+  }
+
+  sending(): void {
+    this.#isAllowed = true;
+  }
+
+  finished(): void {
+    const { status = 0 } = this.answered;
+    this.#end(status < 400 ? "ok" : "tool_error", `The provider answered ${status}.`);
+  }
+
+  failed(error: unknown): void {
+    const { code, message } = asCoded(error);
+    this.#end(code, message);
+  }
+
+  #end(outcome: string, reason: string): void {
+    this.#gateway.audit.add(this.#row(outcome, reason));
+  }
+
+  #row(outcome: string, reason: string): AuditRow {
+    const redact = (text: string): string => hideSecrets(this.#gateway.fleet.redact(text));
+    return {
+      time: Date.now(),
+      keyId: this.#identity.id,
+      keyName: this.#identity.name,
+      agent: this.caller?.grant.agent ?? this.#identity.permissions.agent,
+      door: "llm",
+      mode: this.caller?.mode ?? "act",
+      tool: redact([...new Set(this.models)].join(",")),
+      decision: this.#isAllowed ? "allow" : "deny",
+      outcome,
+      reason: redact(`${this.#route.method} /v1${this.#route.path}: ${reason}`),
+      durationMs: performance.now() - this.#startedAt,
+      argumentBytes: this.requestBytes,
+      resultBytes: this.answered.bytes,
+    };
+  }
+}
