@@ -78,7 +78,16 @@ describe("error codes", () => {
 });
 
 it("quotes no code, field or other snake_case name that the source lacks", () => {
-  const litellm = ["allowed_params", "extra_headers", "max_budget", "mcp_tool_permissions", "spec_path"];
+  const litellm = [
+    "allowed_params",
+    "allowed_routes",
+    "team_id",
+    "tpm_limit",
+    "extra_headers",
+    "max_budget",
+    "mcp_tool_permissions",
+    "spec_path",
+  ];
   const madeUp = ["bug_finder_ast_grep", "patcher_ast_report", "get_weather", "git_push", "mcp_server"];
   const foreign = [...litellm, ...madeUp, "invalid_tool_calls", "private_key_jwt"];
   const known = matchesIn(textsOf([...SOURCE, ...sourceIn("examples", "bench")]), /\w+/g);
