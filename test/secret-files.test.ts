@@ -1,8 +1,9 @@
 import { readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { expect, it, onTestFinished } from "vitest";
+import { expect, it, onTestFinished, vi } from "vitest";
 import { loadConfig } from "../src/config/load.ts";
 import { watchConfig } from "../src/config/watch.ts";
+import { remoteView } from "../src/remote/view.ts";
 import { startCli } from "./support/cli.ts";
 import { ADMIN_KEY, serveProcess, testGateway } from "./support/gateway.ts";
 import { scratch } from "./support/scratch.ts";
@@ -44,6 +45,16 @@ it("replaces a key while an edit of the config is broken, and still reports the 
   writeFileSync(keyFile, NEW);
   await expect.poll(statuses).toEqual([401, 200]);
   expect(await warnings()).toContain("The edited config is broken");
+});
+
+it("keeps a remote view working when its key file is replaced", async () => {
+  const { statuses, keyFile, url } = await serveWithKeyFile();
+  vi.stubEnv("TOOLRACK_URL", url).stubEnv("TOOLRACK_KEY_FILE", keyFile);
+  onTestFinished(() => void vi.unstubAllEnvs());
+  const view = remoteView();
+  writeFileSync(keyFile, NEW);
+  await expect.poll(statuses).toEqual([401, 200]);
+  expect(await view.list()).toEqual([]);
 });
 
 it("sees a secret that was replaced after the load and before the watch", async () => {

@@ -1,7 +1,7 @@
 import type { Tool } from "../catalog/catalog.ts";
 import { asSent } from "../catalog/json-arguments.ts";
 import type { ListedTool } from "../catalog/listing.ts";
-import type { Mode } from "../config/model.ts";
+import type { Environment, Mode } from "../config/model.ts";
 import { ToolrackError } from "../errors/index.ts";
 import type { JsonObject } from "../json/value.ts";
 import type { Logger } from "../log/logger.ts";
@@ -26,7 +26,10 @@ export interface RemoteOptions extends ViewOptions {
 /** A view of a gateway's tools. The key says what it has; `mode` can only narrow that. It holds nothing open. */
 export function remoteView(options: RemoteOptions = {}): View {
   checkOptions("remoteView", options, ["url", "key", "agent", "mode", "logger", "signal"]);
-  const gateway = addressOf(options);
+  // The key is looked up for each request, so that a view outlives the replacement of its key file.
+  const env = { ...process.env };
+  const address = (): GatewayAddress => addressOf(options, env);
+  address();
   let wanted = checkMode(options.mode ?? "act");
   let isKeyPlanOnly = false;
   const mode = (): Mode => (isKeyPlanOnly ? "plan" : wanted);
@@ -35,7 +38,7 @@ export function remoteView(options: RemoteOptions = {}): View {
     const agent = options.agent === undefined ? undefined : { "x-toolrack-agent": encodeURIComponent(options.agent) };
     const headers = { "x-toolrack-mode": wanted, ...agent, ...request.headers };
     const signals = [...new Set([options.signal, request.signal])].filter((signal) => signal !== undefined);
-    return askGateway(gateway, {
+    return askGateway(address(), {
       ...request,
       headers,
       signal: signals.length > 1 ? AbortSignal.any(signals) : signals[0],
@@ -112,9 +115,9 @@ function warnOfWithheld(logger: Logger, withheld: readonly { server: string; nam
   }
 }
 
-function addressOf({ url, key }: RemoteOptions): GatewayAddress {
+function addressOf({ url, key }: RemoteOptions, env: Environment): GatewayAddress {
   if (url !== undefined && key !== undefined) return { url, key };
-  const found = url === undefined && key === undefined ? gatewayFromEnvironment(process.env) : undefined;
+  const found = url === undefined && key === undefined ? gatewayFromEnvironment(env) : undefined;
   if (!found)
     throw new ToolrackError("usage", "remoteView needs both url and key, or TOOLRACK_URL in the environment.");
   return found;

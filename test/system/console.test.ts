@@ -65,11 +65,13 @@ it("signs in, makes a key, tries a tool, shows the call, approves a held one, an
   await press("Create key");
   await page.getByLabel("Name", { exact: true }).fill("bot");
   await page.getByLabel("Agent", { exact: true }).selectOption("review");
+  await page.getByLabel("Models", { exact: true }).fill("small-*, big-1");
   await press("Create");
   const key = /sk-[\w-]+/.exec(await page.getByRole("dialog", { name: "Copy your new key" }).innerText())[0];
   expect(await gateway.list(key)).toContain("fs:read_text_file");
   await press("Done");
   expect(await page.content()).not.toContain(key);
+  await shown("small-*, big-1");
 
   await open("Tools");
   await page.getByRole("link", { name: "fs:read_text_file" }).click();

@@ -86,7 +86,9 @@ function fieldsThatAsk(fields: object): string[] {
   const asks = ([field, value]: [string, unknown]): boolean =>
     value !== null &&
     !NEUTRAL.get(field)?.includes(value) &&
-    (typeof value !== "object" || Object.keys(value).length > 0 || /server|^(tools|model)$/i.test(field));
+    (typeof value !== "object" ||
+      Object.keys(value).length > 0 ||
+      /server|^(tools|model|allowed_tools|allowed_models)$/i.test(field));
   return Object.entries(fields)
     .filter(asks)
     .map(([field]) => field);

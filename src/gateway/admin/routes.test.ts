@@ -78,6 +78,7 @@ it.each([
   [{ metadata: { model_tpm_limit: { m: 1 } } }, "metadata.model_tpm_limit"],
   [{ object_permission: { models: ["m"] } }, "Use models"],
   [{ object_permission: { vector_stores: ["v"] } }, "object_permission.vector_stores"],
+  [{ allowed_models: [] }, "allowed_models"],
   [{ can_write: false }, "put it in metadata"],
   [{ role: "metrics", models: ["*"] }, "A metrics key"],
   [{ duration: "30" }, "a unit"],
