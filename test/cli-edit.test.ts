@@ -63,7 +63,7 @@ describe("toolrack add and remove", () => {
     const names = ["a", "b", "c", "d"];
     await Promise.all(names.map((name) => runCli(["add", name, "--", "node"], { cwd })));
     expect(Object.keys(servers(cwd)).sort()).toEqual(names);
-    expect(readdirSync(cwd)).toEqual(["toolrack.yaml"]);
+    expect(readdirSync(cwd)).toEqual([".toolrack", "toolrack.yaml"]);
   });
 
   it.skipIf(onWindows)("keeps the file when only part of the new text can be written", () => {

@@ -1,8 +1,9 @@
 import { join } from "node:path";
 import { describe, expect, it } from "vitest";
-import { findConfigFile } from "../src/config/find.ts";
+import { findConfigFile, LOCAL_FILES } from "../src/config/find.ts";
 import { loadConfig, readConfigText } from "../src/config/load.ts";
 import { LARGEST_FILE } from "../src/config/text-file.ts";
+import { Trust } from "../src/config/trust.ts";
 import { scratch } from "./support/scratch.ts";
 
 const load = (config, env = {}, cwd = undefined) => loadConfig({ config, env, cwd });
@@ -28,7 +29,9 @@ describe("finding the file", () => {
   ];
 
   it.each(places.map((place, rank) => [place, rank]))("takes %s before every later place", (place, rank) => {
-    const cwd = scratch(Object.fromEntries(places.slice(rank).map((file) => [file, {}])));
+    const present = places.slice(rank).filter((file) => file === place || !LOCAL_FILES.includes(file));
+    const cwd = scratch(Object.fromEntries(present.map((file) => [file, {}])));
+    if (LOCAL_FILES.includes(place)) new Trust(join(cwd, "home")).agree(join(cwd, place));
     const env = {
       HOME: cwd,
       USERPROFILE: cwd,

@@ -14,8 +14,15 @@ for (const stream of [process.stdout, process.stderr]) {
 const onStranded = (): void => fail(new Error("The command stopped before it had finished."));
 process.once("beforeExit", onStranded);
 
-createProgram(process.argv[2])
-  .parseAsync()
+const run = (): Promise<unknown> => createProgram(process.argv[2]).parseAsync();
+
+run()
+  .catch(async (error: unknown) => {
+    const canAsk = process.stdin.isTTY && process.stderr.isTTY;
+    // A command looks for its config before it does anything, so it can start over.
+    if (canAsk && (await (await import("./commands/trust.ts")).askToTrust(error))) return run();
+    throw error;
+  })
   .catch(fail)
   .finally(() => process.off("beforeExit", onStranded));
 

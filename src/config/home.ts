@@ -14,3 +14,8 @@ export function toolrackHome(env: Environment = process.env): string {
 export function resolvePath(path: string, folder: string, env: Environment): string {
   return /^~($|[\\/])/.test(path) ? join(userHome(env), path.slice(1)) : resolve(folder, path);
 }
+
+/** Whether a path is one of the folders, or lies below one. Links are not followed. */
+export function isWithin(path: string, folders: readonly string[]): boolean {
+  return folders.some((folder) => join(path, "/").startsWith(join(folder, "/")));
+}

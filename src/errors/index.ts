@@ -4,6 +4,7 @@ export const ERROR_CODES = {
   config_missing: "A config file was named and cannot be read.",
   config_syntax: "The config file is not valid JSON, YAML or TOML.",
   config_invalid: "The config has faulty fields, or a variable or secret that cannot be resolved.",
+  config_untrusted: "A config that was found, and not named, needs the user's agreement first.",
   config_edit: "An edit of the config file was refused, and the file is unchanged.",
   unknown_agent: "The config has no agent of that name.",
   unknown_server: "No server of that name is configured and enabled.",

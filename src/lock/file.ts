@@ -2,6 +2,7 @@ import { lstatSync, readFileSync, realpathSync, statSync } from "node:fs";
 import { basename, dirname, join } from "node:path";
 import { printParseErrorCode, visit } from "jsonc-parser";
 import type { Config } from "../config/model.ts";
+import { clearPlaceholder, isPlaceholder } from "../config/placeholder.ts";
 import { writeWhole } from "../config/write-whole.ts";
 import { messageOf, ToolrackError } from "../errors/index.ts";
 import { isObject, type JsonObject } from "../json/value.ts";
@@ -49,7 +50,7 @@ export function sectionName(config: string): string {
 /** Synchronous, so that no tool is served before it is known. Only a file that is absent gives nothing. */
 export function readLockfile(path: string, config?: string): Lockfile | undefined {
   try {
-    if (!lstatSync(path, { throwIfNoEntry: false })) return undefined;
+    if (!lstatSync(path, { throwIfNoEntry: false }) || isPlaceholder(path)) return undefined;
     const stats = statSync(path);
     if (!stats.isFile()) throw new Error("it is not a file");
     if (stats.size > LARGEST_MEBIBYTES * 2 ** 20) throw new Error(`it is over ${LARGEST_MEBIBYTES} MiB`);
@@ -80,6 +81,7 @@ export async function writeLockfile(
   const text = `${spell({ ...head, ...sectionOf(common) })}\n`;
   try {
     if (Buffer.byteLength(text) > LARGEST_MEBIBYTES * 2 ** 20) throw new Error(`it is over ${LARGEST_MEBIBYTES} MiB`);
+    clearPlaceholder(path);
     await writeWhole(path, text);
   } catch (cause) {
     const message = `${path} cannot be written: ${messageOf(cause)}. It is unchanged.`;

@@ -1,6 +1,7 @@
 import type { ToolDefinition } from "../catalog/definition.ts";
 import { toolId } from "../catalog/id.ts";
 import type { Config } from "../config/model.ts";
+import { isPlaceholder } from "../config/placeholder.ts";
 import { ABSENT, stampOf } from "../config/stamp.ts";
 import type { Redact } from "../log/redact.ts";
 import { type Lockfile, lockfilePath, readLockfile } from "./file.ts";
@@ -22,7 +23,7 @@ export class Lock {
     let previous = applied;
     this.file = readLockfile(path, config.path);
     this.#timer = setInterval(() => {
-      const stamp = stampOf(path);
+      const stamp = isPlaceholder(path) ? ABSENT : stampOf(path);
       const wasAbsent = previous === ABSENT;
       previous = stamp;
       if (stamp === applied) return;

@@ -9,6 +9,15 @@ export function declareConfigCommands(program: Command): void {
     .action(async (_, command: Command) => (await import("../commands/check.ts")).check(command.optsWithGlobals()));
 
   program
+    .command("trust")
+    .description("agree that a folder's config is used without being named")
+    .argument("[file]", "the config; by default, that of this folder")
+    .option("--revoke", "take the agreement back")
+    .action(async (file: string | undefined, _, command: Command) =>
+      (await import("../commands/trust.ts")).trust(file, command.optsWithGlobals()),
+    );
+
+  program
     .command("add")
     .description("add a server to the config")
     .usage("[options] <name> (<url> | -- <command> [args...])")

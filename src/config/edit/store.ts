@@ -1,9 +1,13 @@
 import { existsSync } from "node:fs";
 import { access, constants, lstat, mkdir, readFile, readlink, realpath } from "node:fs/promises";
-import { dirname, resolve } from "node:path";
+import { basename, dirname, resolve } from "node:path";
 import { lock } from "proper-lockfile";
 import { messageOf, ToolrackError } from "../../errors/index.ts";
+import { LOCAL_FILES } from "../find.ts";
+import { toolrackHome } from "../home.ts";
+import { clearPlaceholder, isPlaceholder } from "../placeholder.ts";
 import { readTextFile } from "../text-file.ts";
+import { Trust } from "../trust.ts";
 import { writeWhole } from "../write-whole.ts";
 
 const BYTE_ORDER_MARK = "\uFEFF";
@@ -28,9 +32,9 @@ export async function rewriteFile(
     await mkdir(dirname(file), { recursive: true });
     const release = await lock(file, LOCKING);
     try {
-      const exists = existsSync(file);
+      const exists = existsSync(file) && !isPlaceholder(file);
       const text = await rewrite(exists ? await textOf(file) : undefined);
-      if (text !== undefined) await (exists ? replace(file, text) : writeWhole(file, text, OWNER_ONLY));
+      if (text !== undefined) await (exists ? replace(file, text) : create(path, file, text));
     } finally {
       await release();
     }
@@ -45,6 +49,17 @@ async function textOf(file: string): Promise<string> {
   const read = await readTextFile(file);
   if ("problem" in read) throw new ToolrackError("config_edit", `${file} ${read.problem}. It is unchanged.`);
   return read.text;
+}
+
+/** A config that the user has made needs no further agreement. */
+async function create(path: string, file: string, text: string): Promise<void> {
+  clearPlaceholder(file);
+  await writeWhole(file, text, OWNER_ONLY);
+  try {
+    if (LOCAL_FILES.includes(basename(path))) new Trust(toolrackHome()).agree(path);
+  } catch {
+    // The home may be read-only. Should the agreement ever be needed, Toolrack asks for it then.
+  }
 }
 
 async function replace(file: string, text: string): Promise<void> {

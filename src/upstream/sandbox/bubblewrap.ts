@@ -1,12 +1,13 @@
 import { type ChildProcess, spawn } from "node:child_process";
-import { mkdirSync } from "node:fs";
 import { delimiter, isAbsolute, join } from "node:path";
 import type { Writable } from "node:stream";
+import { isWithin } from "../../config/home.ts";
 import type { StdioServer } from "../../config/model.ts";
 import { messageOf } from "../../errors/index.ts";
 import { childEnvironment } from "../stdio/environment.ts";
-import { fingerprintOf, type Guarded } from "./guarded.ts";
-import { isWithin, mountsFor, realPaths, SCRATCH } from "./mounts.ts";
+import type { Guarded } from "./guarded.ts";
+import { layOut } from "./layout.ts";
+import { realPaths, SCRATCH } from "./mounts.ts";
 import { seccompFilter } from "./seccomp.ts";
 
 const [ENVIRONMENT_FD, FILTER_FD] = [3, 4];
@@ -26,20 +27,19 @@ export function spawnConfined(server: StdioServer, guarded: () => Guarded): Conf
     const filter = seccompFilter(process.arch);
     const paths = guarded();
     const program = findBubblewrap(paths);
-    // Only a folder that exists can be covered.
-    mkdirSync(paths.home, { recursive: true, mode: 0o700 });
-    const fingerprint = fingerprintOf(paths);
     const environment = environmentOf(server);
-    const child = spawn(program, argumentsFor(server, paths), {
+    const layout = layOut(server, paths);
+    const child = spawn(program, argumentsFor(server, layout.arguments), {
       env: {},
       detached: true,
       stdio: Array(5).fill("pipe"),
     });
+    child.once("close", layout.release);
     const feed = (fd: number, data: string | Buffer): void =>
       void (child.stdio?.[fd] as Writable | undefined)?.on("error", () => {}).end(data);
     feed(ENVIRONMENT_FD, environment);
     feed(FILTER_FD, filter);
-    return { child, isIntact: () => fingerprintOf(guarded()) === fingerprint };
+    return { child, isIntact: () => layout.isIntact(guarded()) };
   } catch (error) {
     throw new Error(`its ${server.isPlanInstance ? "plan_sandbox" : "sandbox"} cannot be made: ${messageOf(error)}`);
   }
@@ -54,11 +54,11 @@ function findBubblewrap({ untrusted }: Guarded): string {
   throw new Error("bwrap is not on Toolrack's PATH, outside every sandbox.write. Install the package bubblewrap");
 }
 
-function argumentsFor({ command, args, cwd, sandbox, isPlanInstance }: StdioServer, guarded: Guarded): string[] {
+function argumentsFor({ command, args, cwd, sandbox }: StdioServer, mounts: readonly string[]): string[] {
   return [
     ...ISOLATION,
     ...(sandbox?.network ? ["--share-net"] : []),
-    ...mountsFor(sandbox?.write ?? [], !isPlanInstance, guarded),
+    ...mounts,
     ...["--chdir", cwd ?? process.cwd(), "--args", String(ENVIRONMENT_FD), "--seccomp", String(FILTER_FD)],
     ...["--", command, ...args],
   ];

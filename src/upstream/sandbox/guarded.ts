@@ -3,31 +3,36 @@ import { dirname, join } from "node:path";
 import { resolvePath, toolrackHome } from "../../config/home.ts";
 import type { Config, Environment } from "../../config/model.ts";
 
+export const LOCKFILE = "toolrack.lock";
+
 /** What every sandbox of one config must protect. All paths are absolute, and need not exist. */
 export interface Guarded {
   readonly home: string;
+  /** The config in force, which is also among `hiddenFiles`. */
+  readonly config?: string | undefined;
   readonly hiddenFiles: readonly string[];
   readonly readOnlyFiles: readonly string[];
   /** Where any sandboxed server may write, so that nothing found there can be trusted. */
   readonly untrusted: readonly string[];
 }
 
-export function guardedBy({ path, secretFiles, servers }: Config, env: Environment = process.env): Guarded {
+export function guardedBy({ path, secretFiles, sideFiles, servers }: Config, env: Environment = process.env): Guarded {
   const keyFile = env.TOOLRACK_ADMIN_KEY_FILE && resolvePath(env.TOOLRACK_ADMIN_KEY_FILE, process.cwd(), env);
   return {
     home: toolrackHome(env),
+    config: path,
     hiddenFiles: [...(path ? [path] : []), ...(keyFile ? [keyFile] : []), ...secretFiles],
-    readOnlyFiles: path ? [join(dirname(path), "toolrack.lock")] : [],
+    readOnlyFiles: path ? [join(dirname(path), LOCKFILE), ...sideFiles] : [],
     untrusted: [...servers.values()].flatMap((server) => (server.transport === "stdio" && server.sandbox?.write) || []),
   };
 }
 
-/** Changes when a guarded path appears or is replaced. The kernel drops a mount whose file is renamed over. */
+/** Changes when a hidden path appears or is replaced. The kernel drops a mount whose file is renamed over. */
 export function fingerprintOf({ home, hiddenFiles, readOnlyFiles }: Guarded): string {
-  return [home, ...hiddenFiles, ...readOnlyFiles].map(identityOf).join();
+  return [...[home, ...hiddenFiles].map(identityOf), ...readOnlyFiles].join();
 }
 
-function identityOf(path: string): string {
+export function identityOf(path: string): string {
   try {
     // An inode's number alone would not do, since it is reused.
     const { dev, ino, birthtimeNs } = statSync(path, { bigint: true });

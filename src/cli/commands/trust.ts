@@ -1,0 +1,39 @@
+import { createInterface } from "node:readline";
+import { configIn, findConfigFile, LOCAL_FILES, UntrustedConfig } from "../../config/find.ts";
+import { resolvePath, toolrackHome } from "../../config/home.ts";
+import { Trust } from "../../config/trust.ts";
+import { ToolrackError } from "../../errors/index.ts";
+import { print, tell, visible } from "../output.ts";
+
+interface TrustOptions {
+  readonly config?: string;
+  readonly revoke?: boolean;
+}
+
+export function trust(file: string | undefined, { config, revoke }: TrustOptions): void {
+  const [named, cwd, env] = [file ?? config, process.cwd(), process.env];
+  // An agreement can be taken back after its file is gone.
+  const find = (name: string) => (revoke ? resolvePath(name, cwd, env) : findConfigFile({ named: name, env, cwd }));
+  const path = named === undefined ? configIn(cwd) : find(named);
+  if (path === undefined) {
+    throw new ToolrackError("config_missing", `${cwd} has none of ${LOCAL_FILES.join(", ")}. Name the file.`);
+  }
+  const record = new Trust(toolrackHome());
+  if (revoke) record.revoke(path);
+  else record.agree(path);
+  print(visible(`${path}: ${revoke ? "no longer trusted" : "trusted"}`));
+}
+
+/** Asks on the terminal about the config that stopped a command. True if the user has now agreed to it. */
+export async function askToTrust(error: unknown): Promise<boolean> {
+  if (!(error instanceof UntrustedConfig)) return false;
+  tell(`${error.doubt} A config can run commands and read your secrets.`);
+  const terminal = createInterface({ input: process.stdin, output: process.stderr });
+  const answer = await new Promise<string>((done) => {
+    terminal.once("close", () => done("")).question("Use it from now on? [y/N] ", done);
+  });
+  terminal.close();
+  const agrees = /^y(es)?$/i.test(answer.trim());
+  if (agrees) new Trust(toolrackHome()).agree(error.path);
+  return agrees;
+}
