@@ -67,10 +67,10 @@ describe("dialects", () => {
   });
 
   it("reads LiteLLM's credentials and lists, and names what it cannot apply", async () => {
-    const text = `mcp_servers:\n  s:\n    url: ${ADDRESS}\n    auth_type: bearer_token\n    auth_value: os.environ/DEMO_TOKEN\n    disallowed_tools: [drop]\n    allowed_params: {query: [id]}\n`;
+    const text = `mcp_servers:\n  s:\n    url: ${ADDRESS}\n    auth_type: bearer_token\n    auth_value: os.environ/DEMO_TOKEN\n    disallowed_tools: [drop]\n    spec_version: 2025-03-26\n`;
     const { server, warnings } = await read(text, "c.yaml");
     expect(server).toMatchObject({ headers: { Authorization: "Bearer hunter22" }, excludeTools: ["drop"] });
-    expect(warnings).toEqual([expect.stringContaining(":7:5  s.allowed_params: is not applied")]);
+    expect(warnings).toEqual([expect.stringContaining(":7:5  s.spec_version: is not applied")]);
   });
 
   it("passes on Codex's variables where they are set, and leaves its agents table alone", async () => {
@@ -114,14 +114,6 @@ describe("dialects", () => {
     const { servers } = await read({ mcpServers: { s: { command: "x" } }, permissions: { deny: ["mcp__s__drop_*"] } });
     expect(servers.get("s").excludeTools).toEqual(["drop_*"]);
   });
-
-  it.each([{ deny: ["mcp__*__drop"] }, { ask: ["mcp__s__drop"] }])(
-    "warns that it cannot apply %j",
-    async (permissions) => {
-      const { warnings } = await read({ mcpServers: { s: { command: "x" } }, permissions });
-      expect(warnings).toEqual([expect.stringMatching(/s: the rule "mcp__.*" in "permissions\.\w+" is not applied/)]);
-    },
-  );
 
   it.each([
     [{ my_git_push: "deny" }, undefined, ["push"]],

@@ -1,4 +1,5 @@
 import { didYouMean } from "../errors/suggest.ts";
+import { nameForModels } from "./dialects/tool-rules.ts";
 import { isFields, type Path, valueAt } from "./document.ts";
 import { canMatchServer, LONGEST_GLOB } from "./glob.ts";
 import type { Ledger } from "./ledger.ts";
@@ -47,7 +48,14 @@ export function reviewGlob(
   { servers, narrows }: { servers: readonly string[]; narrows: boolean },
   ledger: Ledger,
 ): void {
-  if (typeof glob !== "string" || glob.length > LONGEST_GLOB || !/[:*]/.test(glob)) return;
+  if (typeof glob !== "string" || glob.length > LONGEST_GLOB) return;
+  if (!glob.includes(":") && !(glob.includes("*") && canMatchServer(glob, servers))) {
+    const message = `matches no server:tool id. Did you mean "${respelled(glob, servers)}"?`;
+    // The schema refuses a glob that has no star either, but knows no server's name.
+    if (narrows || !glob.includes("*")) ledger.restate(path, message);
+    else ledger.warn(path, message);
+    return;
+  }
   const [named = "", tool] = glob.split(":");
   // A mistyped deny would leave open what it was meant to close.
   const report = (message: string, literal: boolean): void =>
@@ -56,5 +64,27 @@ export function reviewGlob(
     report(`"${glob}" matches no configured server.${didYouMean(named, servers)}`, !/[*?]/.test(named));
   } else if (tool !== undefined && /^$|^\s|\s$|[{}[\]]/.test(tool)) {
     report(`"${glob}" matches no tool: a glob has only * and ?, and no spaces around the tool's name`, true);
+  } else if (tool !== undefined && servers.includes(named) && ownToolName(tool, named) !== tool) {
+    report(`"${glob}" names the server twice. Did you mean "${named}:${ownToolName(tool, named)}"?`, true);
   }
+}
+
+/** Without the prefix under which a model sees the tool, or that a `server:tool` glob gives it. */
+export function ownToolName(glob: string, server: string): string {
+  const seen = nameForModels(server);
+  const prefix = [`${server}:`, "*:", `${seen}__`, `mcp__${seen}__`, "mcp__*__"].find((one) => glob.startsWith(one));
+  if (glob === `mcp__${seen}` || glob === "mcp__*") return "*";
+  return prefix ? glob.slice(prefix.length) || "*" : glob;
+}
+
+/** The `server:tool` glob that was most likely meant by one with no colon. */
+function respelled(glob: string, servers: readonly string[]): string {
+  const bare = glob.replace(/^mcp_+/, "");
+  for (const server of servers.toSorted((a, b) => b.length - a.length)) {
+    const name = [server, nameForModels(server)].find((one) => bare.startsWith(one));
+    const rest = name && /^(?:$|__|[-_./ ])(.*)/s.exec(bare.slice(name.length));
+    if (rest) return `${server}:${rest[1] || "*"}`;
+  }
+  if (bare.includes("__")) return bare.replace("__", ":");
+  return /[*_]/.test(bare) ? `*:${bare}` : `${bare}:*`;
 }

@@ -59,3 +59,25 @@ export function canMatchServer(glob: string, servers: readonly string[]): boolea
   const [whole, name] = [new Globs([glob]), toExpression(serverPart)];
   return servers.some((server) => (tool === undefined || name.test(server)) && whole.mayMatchServer(server));
 }
+
+/** The globs that the rest of a text must match, given that it begins with `prefix`. None where it cannot match. */
+export function globsAfter(prefix: string, glob: string): string[] {
+  const withEmptyStar = (rest: string): string[] => (rest[0] === "*" ? [rest, rest.slice(1)] : [rest]);
+  let rests = [glob.replace(/\*+/g, "*")];
+  for (const char of prefix) {
+    const next = rests.flatMap(withEmptyStar).flatMap((rest) => {
+      if (rest[0] === "*") return [rest];
+      return rest[0] === "?" ? [rest.slice(1)] : rest.startsWith(char) ? [rest.slice(char.length)] : [];
+    });
+    rests = [...new Set(next)];
+  }
+  return rests.includes("*") ? ["*"] : rests.filter((rest) => rest !== "" && !rests.includes(`*${rest}`));
+}
+
+/** What a glob says of one server, as globs that name it. A star before a colon stands for a server's name. */
+export function onServer(glob: string, server: string): string[] {
+  const rests = globsAfter(`${server}:`, glob);
+  return rests
+    .filter((rest) => glob.startsWith(`${server}:`) || !rest.includes(":"))
+    .map((rest) => `${server}:${rest}`);
+}

@@ -2,21 +2,30 @@ import { dirname, resolve } from "node:path";
 import { ToolrackError } from "../errors/index.ts";
 import { didYouMean } from "../errors/suggest.ts";
 import type { Finding } from "./document.ts";
+import { onServer } from "./glob.ts";
 import { resolvePath } from "./home.ts";
 import { Ledger } from "./ledger.ts";
 import type { Environment } from "./model.ts";
 import { readConfigFile, readDocument } from "./read.ts";
+import type { RuleInput } from "./rules.ts";
 import type { ServerInput } from "./schema/server.ts";
+import type { AgentInput, ConfigInput } from "./schema.ts";
 import { parseText } from "./syntax/index.ts";
 import { keptVariables } from "./variables.ts";
 
-interface Imported {
+/** What a file says about some of its servers outside their entries. Each glob names one of those servers. */
+export interface Policy {
+  readonly rules: readonly RuleInput[];
+  readonly agents: Readonly<Record<string, AgentInput>>;
+}
+
+interface Imported extends Policy {
   readonly servers: Record<string, ServerInput>;
   readonly warnings: string[];
 }
 
 /**
- * The servers of a file in any dialect, or `only` those named, as entries of our own format.
+ * The servers of a file in any dialect, or `only` those named, as entries of our own format, with their policy.
  * No variable's value is read into them.
  */
 export async function readForImport(
@@ -47,18 +56,41 @@ export async function readForImport(
     const advice = names.length > 1 ? ["Nothing was imported. --server NAME chooses other servers."] : [];
     throw new ToolrackError("config_invalid", [...lines(gaps), ...advice].join("\n"));
   }
-  if (Object.keys(input.agents ?? {}).length > 0) ledger.warn(["agents"], "are not imported; copy them by hand");
 
   const chosen = Object.fromEntries(Object.entries(input.servers ?? {}).filter(([name]) => isWanted(name)));
   // A copy, since YAML aliases share objects between servers.
   const servers: Record<string, ServerInput> = JSON.parse(JSON.stringify(chosen));
   for (const server of Object.values(servers)) anchorPaths(server, (relative) => resolvePath(relative, folder, env));
-  return { servers, warnings: lines(ledger.warnings.filter(matters)) };
+  const policy = policyOf(input, Object.keys(servers));
+  for (const name of Object.keys(policy.agents)) {
+    if (input.agents?.[name]?.key) ledger.warn(["agents", name, "key"], "is not imported; give the agent a key there");
+  }
+  return { servers, ...policy, warnings: lines(ledger.warnings.filter(matters)) };
+}
+
+/** A glob such as `*` is cut down to the servers that move, so that it neither grants nor denies the others there. */
+function policyOf(input: ConfigInput, servers: readonly string[]): Policy {
+  const scoped = (globs: readonly string[] | null | undefined): string[] => [
+    ...new Set((globs ?? []).flatMap((glob) => servers.flatMap((server) => onServer(glob, server)))),
+  ];
+  const rules = (input.rules ?? [])
+    .map((rule) => ({ ...rule, tools: scoped(rule.tools) }))
+    .filter(({ tools }) => tools.length > 0);
+  const agents = Object.entries(input.agents ?? {}).flatMap(([name, agent]): [string, AgentInput][] => {
+    const [tools, deny, pin] = [scoped(agent.tools), scoped(agent.deny), scoped(agent.pin)];
+    if (tools.length + deny.length === 0 && !rules.some((rule) => rule.agents?.includes(name))) return [];
+    const { key: _, tools: _tools, deny: _deny, pin: _pin, ...settings } = agent;
+    return [[name, { tools, ...(deny.length > 0 && { deny }), ...(pin.length > 0 && { pin }), ...settings }]];
+  });
+  return { rules, agents: Object.fromEntries(agents) };
 }
 
 /** The entry is moving to another folder, and its paths must still lead to the same place. */
 function anchorPaths(server: ServerInput, absolute: (path: string) => string): void {
   if (server.cwd) server.cwd = absolute(server.cwd);
+  for (const places of Object.values(server.sandbox ?? {})) {
+    if (Array.isArray(places)) places.splice(0, places.length, ...places.map(absolute));
+  }
   const values = [server.env, server.headers, server.requestInit?.headers].flatMap((map) => Object.values(map ?? {}));
   if (server.oauth) values.push(server.oauth.client_id ?? null, server.oauth.client_secret ?? null);
   for (const value of values) {

@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from "node:util";
 import { type Finding, fieldName, type Path } from "./document.ts";
 import { StampedFiles } from "./stamp.ts";
 
@@ -16,6 +17,12 @@ export class Ledger {
 
   fault(path: Path, message: string): void {
     this.faults.push({ path, message });
+  }
+
+  /** A fault that takes the place of any that was found at the same path. */
+  restate(path: Path, message: string): void {
+    const index = this.faults.findIndex((fault) => isDeepStrictEqual(fault.path, path));
+    this.faults[index < 0 ? this.faults.length : index] = { path, message };
   }
 
   warn(path: Path, message: string): void {

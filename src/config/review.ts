@@ -1,3 +1,4 @@
+import { ownToolName } from "./agents.ts";
 import { isFields, type Path, valueAt } from "./document.ts";
 import type { Ledger } from "./ledger.ts";
 
@@ -7,8 +8,14 @@ const HEADER_MAPS = [["requestInit", "headers"], ["headers"]];
 export function reviewServers(input: unknown, literal: boolean, ledger: Ledger): void {
   for (const [name, server] of entriesAt(input, ["servers"])) {
     const path = ["servers", name];
-    for (const [option] of entriesAt(server, ["requestInit"])) {
-      if (option !== "headers") ledger.warn([...path, "requestInit", option], "is ignored; only headers are read here");
+    for (const [option, value] of entriesAt(server, ["requestInit"])) {
+      const at = [...path, "requestInit", option];
+      if (option === "redirect" && value !== "follow") {
+        ledger.unresolved(
+          at,
+          "Toolrack follows a redirect within the origin, so the server is withheld. Delete this to accept that.",
+        );
+      } else if (option !== "headers") ledger.warn(at, "is ignored; only headers are read here");
     }
     for (const list of ["plan_tools", "include_tools"]) {
       for (const [index, tool] of entriesAt(server, [list])) {
@@ -21,8 +28,11 @@ export function reviewServers(input: unknown, literal: boolean, ledger: Ledger):
       }
     }
     for (const [index, tool] of entriesAt(server, ["exclude_tools"])) {
-      if (typeof tool === "string" && tool.startsWith(`${name}:`))
-        ledger.fault([...path, "exclude_tools", index], `drop the "${name}:" prefix`);
+      if (typeof tool !== "string") continue;
+      const own = ownToolName(tool.trim(), String(name));
+      const at = [...path, "exclude_tools", index];
+      if (own !== tool) ledger.fault(at, `matches no tool; write the server's own name for it, "${own}"`);
+      else if (/[{}[\]]/.test(tool)) ledger.fault(at, "matches no tool: a glob has only * and ?");
     }
     reviewHeaders(server, path, ledger);
     if (literal) reviewLiterals(server, path, ledger);

@@ -7,6 +7,8 @@ import type { Ledger } from "./ledger.ts";
 import type { Rule } from "./model.ts";
 import type { ConfigInput } from "./schema.ts";
 
+export type RuleInput = NonNullable<ConfigInput["rules"]>[number];
+
 /** Loaded only for a config that has a condition. */
 const loadConditions = () => import("./condition.ts");
 

@@ -79,7 +79,6 @@ describe("error codes", () => {
 
 it("quotes no code, field or other snake_case name that the source lacks", () => {
   const litellm = [
-    "allowed_params",
     "allowed_routes",
     "team_id",
     "tpm_limit",

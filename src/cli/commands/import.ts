@@ -1,3 +1,5 @@
+import { existsSync } from "node:fs";
+import { dirname, resolve } from "node:path";
 import { addServers, fileToEdit } from "../../config/edit/index.ts";
 import { readForImport } from "../../config/import.ts";
 import { ToolrackError } from "../../errors/index.ts";
@@ -18,7 +20,18 @@ export async function importFile(file: string, options: ImportOptions): Promise<
     throw new ToolrackError("usage", `${file} has no server that can be imported.`);
   }
 
-  const { outcomes, warnings } = await addServers(path, source.servers, { force: options.force });
+  const lockBeside = (config: string): string => resolve(dirname(config), "toolrack.lock");
+  const [theirs, ours] = [lockBeside(file), lockBeside(path)];
+  if (existsSync(theirs) && !existsSync(ours)) {
+    const way = `Copy it to ${ours}, import again, and review with toolrack lock --check.`;
+    throw new ToolrackError("config_edit", `${path} is unchanged, since ${theirs} limits these servers' tools. ${way}`);
+  }
+
+  const { outcomes, warnings, brought } = await addServers(path, source.servers, {
+    force: options.force,
+    policy: source,
+  });
   for (const warning of warnings) tell(`warning: ${warning}`);
   for (const [name, outcome] of outcomes) print(visible(`${path}: ${name} ${outcome}`));
+  for (const addition of brought) print(visible(`${path}: ${addition} added`));
 }

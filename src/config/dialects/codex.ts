@@ -1,7 +1,8 @@
 import { type Fields, isFields } from "../document.ts";
 import type { Piece } from "../variables.ts";
 import type { Dialect, ServerContext } from "./dialect.ts";
-import { commonFields, extended, fromMilliseconds } from "./entry.ts";
+import { commonFields, extended, fromMilliseconds, withhold, withScopes } from "./entry.ts";
+import { type Effect, effectOf, type ToolRule, withToolRules } from "./tool-rules.ts";
 import { wrapper } from "./toolrack.ts";
 
 /** Codex's `config.toml`. It expands nothing, and has fields that name variables. */
@@ -12,8 +13,14 @@ export const codex: Dialect = {
 
 export function codexFields(written: Fields, context: ServerContext): Fields {
   const { env_vars, http_headers, env_http_headers, bearer_token_env_var, ...rest } = written;
-  const { tool_timeout_sec, startup_timeout_sec, startup_timeout_ms, ...shared } = rest;
-  const entry = commonFields(shared, context);
+  const { tool_timeout_sec, startup_timeout_sec, startup_timeout_ms, scopes, ...shared } = rest;
+  const entry = withApprovals(withScopes(commonFields(shared, context), scopes), context);
+  for (const field of ["experimental_environment", "environment_id"]) {
+    if ((entry[field] ?? "local") !== "local") {
+      withhold(context, field, "runs it on another machine, which Toolrack cannot do", "Delete this to run it here.");
+    }
+    delete entry[field];
+  }
 
   const named = (field: string, key: string, variable: unknown, prefix?: string): [string, unknown] => {
     const path = [...context.path, field, key];
@@ -46,4 +53,37 @@ export function codexFields(written: Fields, context: ServerContext): Fields {
     startup_timeout_seconds:
       entry.startup_timeout_seconds ?? startup_timeout_sec ?? fromMilliseconds(startup_timeout_ms),
   };
+}
+
+/** `writes` spares the tools that call themselves read-only. That hint grants nothing here, so all of them ask. */
+const APPROVAL_MODES = new Map<unknown, Effect>([
+  ["auto", "allow"],
+  ["approve", "allow"],
+  ["prompt", "ask"],
+  ["writes", "ask"],
+]);
+
+function withApprovals(written: Fields, context: ServerContext): Fields {
+  const { default_tools_approval_mode, approval_mode, ...entry } = written;
+  const usual = default_tools_approval_mode ?? approval_mode ?? "auto";
+  const rules: ToolRule[] = [
+    { glob: "*", effect: effectOf(usual, APPROVAL_MODES, "default_tools_approval_mode", context) },
+  ];
+  if (!isFields(entry.tools)) return withToolRules(entry, rules, "approval_mode", context);
+
+  for (const [glob, settings] of Object.entries(entry.tools)) {
+    const {
+      approval_mode: mode = usual,
+      enabled,
+      ...others
+    } = isFields(settings) ? settings : { approval_mode: settings };
+    const effect = effectOf(mode, APPROVAL_MODES, `tools.${glob}.approval_mode`, context);
+    // As an exception, `auto` leaves it to Codex to ask by the tool's hints, and so in doubt.
+    rules.push({
+      glob,
+      effect: (enabled ?? true) !== true ? "deny" : mode === "auto" && usual !== mode ? "ask" : effect,
+    });
+    for (const [field, value] of Object.entries(others)) entry[`tools.${glob}.${field}`] = value;
+  }
+  return withToolRules({ ...entry, tools: undefined }, rules, "approval_mode", context);
 }

@@ -1,7 +1,9 @@
 import type { Fields, Path } from "../document.ts";
 import type { Ledger } from "../ledger.ts";
 import type { Environment } from "../model.ts";
+import type { RuleInput } from "../rules.ts";
 import type { Piece, Variables } from "../variables.ts";
+import type { SideFile } from "./side-files.ts";
 
 export interface Context {
   /** Absolute. Absent for a config given as an object. */
@@ -17,6 +19,9 @@ export interface ServerContext extends Context {
   /** Of this server, in our own format. */
   readonly path: Path;
   readonly root: Fields;
+  readonly sides: readonly SideFile[];
+  /** Collects the restrictions that take a rule in our own format. */
+  readonly carried: RuleInput[];
 }
 
 export interface Dialect {
@@ -24,11 +29,15 @@ export interface Dialect {
   serversAt(root: unknown, file: string | undefined): Path | undefined;
   /** Absent where the entries are in our own format already, and an unknown field is an error. */
   readonly foreign?: {
-    /** Renames an entry's fields to ours. What it does not know stays, and is warned of. Undefined skips the entry. */
+    /** Renames an entry's fields to ours. What it does not know stays, to be judged. Undefined skips the entry. */
     translate(entry: Fields, context: ServerContext): Fields | undefined;
     /** Reads the variables in a string. */
     pieces?(text: string, context: Context): Piece[];
-    /** Top-level settings, as dotted paths, that narrow access or hold servers and have no counterpart here. */
-    readonly unsupported?: readonly string[];
+    /** The other files in which the client keeps restrictions on this file's servers. */
+    sideFiles?(context: Context): string[];
+    /** Applies the restrictions that stand outside the entry, once its variables are read. */
+    narrow?(entry: Fields, context: ServerContext): Fields;
+    /** Top-level settings that hold further servers, which are left out. */
+    readonly unread?: readonly string[];
   };
 }

@@ -92,3 +92,14 @@ export function extended(values: unknown, more: unknown): unknown {
 export function fromMilliseconds(value: unknown): unknown {
   return typeof value === "number" ? value / 1000 : value;
 }
+
+/** Keeps a server from starting, and from being imported, over a restriction that has no counterpart here. */
+export function withhold({ ledger, path }: ServerContext, field: string, cause: string, way: string): void {
+  ledger.unresolved([...path, field], `${cause}, so the server is withheld. ${way}`);
+}
+
+/** The scopes of a login limit what its token can do. Some clients write them outside `oauth`. */
+export function withScopes(entry: Fields, scopes: unknown): Fields {
+  if (scopes === undefined || entry.url === undefined || entry.oauth === false) return entry;
+  return { ...entry, oauth: { scopes, ...(isFields(entry.oauth) && entry.oauth) } };
+}

@@ -3,19 +3,27 @@ import { type Fields, isFields, type Path } from "../document.ts";
 import { resolvePath } from "../home.ts";
 import { LOCAL_FIELDS, REMOTE_FIELDS, SERVER_FIELDS } from "../schema/server.ts";
 import type { Dialect, ServerContext } from "./dialect.ts";
-import { extended } from "./entry.ts";
+import { extended, withhold } from "./entry.ts";
 import { readEnvFile } from "./env-file.ts";
 import { translateOAuth } from "./oauth.ts";
 import { workspaceFolder } from "./placeholders.ts";
 
 type Foreign = NonNullable<Dialect["foreign"]>;
 
-/** Labels, and settings that only widen access. Any other unknown field might narrow it, and is warned of. */
+/** Labels, and settings that only widen access. */
 const HARMLESS = new Set(
   "id name alias title description icon version gallery dev source trust alwaysAllow autoApprove required watchPaths mcp_info isActive".split(
     " ",
   ),
 );
+
+/** Clients keep adding fields. One whose name speaks of a restriction keeps its server from starting. */
+const RESTRICTING =
+  /allow|den[yi]|block|forbid|exclu|inclu|disab|enab|permi|approv|confirm|^ask|sandbox|isolat|restrict|polic|rule|guard|filter|only|(white|black).?list|tools$|scope|access|valid|public|rate.?limit|^[rt]pm|budget|concurren/i;
+/** An empty one of these may allow nothing. */
+const ALLOW_LIST = /^(allow|inclu|enab|avail|white)/i;
+/** Names that sound like a restriction, and only grant or sign in. */
+const GRANTING = /^(auto.?approve|always.?allow|access_groups$|aws_|access.?token$)/i;
 
 /** Another client's entry, in our own format. */
 export async function translateEntry(written: Fields, dialect: Foreign, context: ServerContext) {
@@ -25,7 +33,8 @@ export async function translateEntry(written: Fields, dialect: Foreign, context:
     ledger.warn(path, "is skipped: its command or url is not in this file");
     return undefined;
   }
-  const { envFile, ...entry } = expand({ ...renamed, oauth: translateOAuth(renamed.oauth, context) }, dialect, context);
+  const expanded = expand({ ...renamed, oauth: translateOAuth(renamed.oauth, context) }, dialect, context);
+  const { envFile, ...entry } = dialect.narrow?.(expanded, context) ?? expanded;
   if (typeof entry.cwd === "string" && entry.cwd)
     entry.cwd = resolvePath(entry.cwd, workspaceFolder(context), context.env);
   if (envFile !== undefined) entry.env = extended(await readEnvFile(envFile, context), entry.env);
@@ -36,7 +45,11 @@ export async function translateEntry(written: Fields, dialect: Foreign, context:
     if (SERVER_FIELDS.includes(field) && !misplaced.includes(field)) return true;
     const empty = (typeof value === "object" && Object.keys(value).length === 0) || (field === "oauth" && !value);
     const advice = misplaced.includes(field) ? "" : didYouMean(field, SERVER_FIELDS);
-    if (!HARMLESS.has(field) && !empty) ledger.warn([...path, field], `is not applied by Toolrack.${advice}`);
+    if (HARMLESS.has(field) || (empty && !ALLOW_LIST.test(field))) return false;
+    if ([field, /mean (\w+)/.exec(advice)?.[1] ?? ""].some((name) => RESTRICTING.test(name)) && !GRANTING.test(field)) {
+      const way = "Write it with include_tools, exclude_tools, sandbox or rules, or delete it.";
+      withhold(context, field, "may restrict the server in a way that Toolrack cannot apply", way + advice);
+    } else if (!empty) ledger.warn([...path, field], `is not applied by Toolrack.${advice}`);
     return false;
   });
   return Object.fromEntries(kept);

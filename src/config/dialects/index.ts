@@ -1,6 +1,7 @@
 import { didYouMean } from "../../errors/suggest.ts";
 import { type Fields, isFields, type Path, valueAt } from "../document.ts";
 import type { Ledger } from "../ledger.ts";
+import type { RuleInput } from "../rules.ts";
 import { TOP_LEVEL_FIELDS } from "../schema.ts";
 import { codex } from "./codex.ts";
 import type { Context, Dialect } from "./dialect.ts";
@@ -11,6 +12,7 @@ import { mcpServers } from "./mcp-servers.ts";
 import { namedList } from "./named-list.ts";
 import { opencode } from "./opencode.ts";
 import { rustyBot } from "./rusty-bot.ts";
+import { readSideFiles } from "./side-files.ts";
 import { looksLikeServer, toolrack, wrapper } from "./toolrack.ts";
 import { vscode } from "./vscode.ts";
 import { zed } from "./zed.ts";
@@ -39,17 +41,24 @@ export async function translate(data: unknown, context: Context): Promise<Transl
   const root = isFields(data) ? data : {};
   const written = dialect === rustyBot ? bareServers(root, context) : valueAt(data, at);
   const { entries, keys } = namedEntries(written, ledger);
+  const sides = await readSideFiles((file && dialect.foreign?.sideFiles?.(context)) || [], context);
+  const carried: RuleInput[] = [];
   const servers: [string, unknown][] = [];
   for (const [name, entry] of entries) {
-    const place = { ...context, root, name, path: ["servers", name] };
+    const place = { ...context, root, sides, carried, name, path: ["servers", name] };
     const server = dialect.foreign && isFields(entry) ? await translateEntry(entry, dialect.foreign, place) : entry;
     if (server !== undefined) servers.push([name, server]);
   }
 
   const byName = new Map<unknown, unknown>(entries);
-  const rest = dialect === toolrack ? root : dialect.foreign ? ownSettings(root, at, dialect, ledger) : {};
+  const rest: Fields = dialect === toolrack ? root : dialect.foreign ? ownSettings(root, at, dialect, ledger) : {};
+  const ownRules = rest.rules ?? [];
   return {
-    input: { ...rest, servers: typeof written === "object" ? Object.fromEntries(servers) : written },
+    input: {
+      ...rest,
+      servers: typeof written === "object" ? Object.fromEntries(servers) : written,
+      ...(carried.length > 0 && Array.isArray(ownRules) && { rules: [...ownRules, ...carried] }),
+    },
     literal: !dialect.foreign?.pieces,
     spelled: (path) =>
       path.map((step, index) => (index === 2 && path[0] === "servers" ? spellingIn(byName.get(path[1]), step) : step)),
@@ -101,8 +110,9 @@ function ownSettings(root: Fields, at: Path, dialect: Dialect, ledger: Ledger): 
       ledger.fault([], `has servers under both "${at[0]}" and "${other}"; keep them under one`);
     }
   }
-  for (const path of dialect.foreign?.unsupported?.map((setting) => setting.split(".")) ?? []) {
-    if (Object.keys(valueAt(root, path) ?? {}).length > 0) ledger.warn(path, "is not applied by Toolrack.");
+  for (const setting of dialect.foreign?.unread ?? []) {
+    if (Object.keys(root[setting] ?? {}).length > 0)
+      ledger.warn([setting], "is not read, so its servers are left out.");
   }
   const own = Object.fromEntries(Object.entries(root).filter(([field]) => TOP_LEVEL_FIELDS.includes(field)));
   if (dialect !== codex || !isFields(own.agents)) return own;

@@ -1,8 +1,9 @@
-import type { Path } from "../document.ts";
+import { type Fields, isFields, type Path, valueAt } from "../document.ts";
 import type { Piece } from "../variables.ts";
 import { codexFields } from "./codex.ts";
-import type { Context, Dialect } from "./dialect.ts";
-import { extended } from "./entry.ts";
+import type { Context, Dialect, ServerContext } from "./dialect.ts";
+import { extended, withhold } from "./entry.ts";
+import { listAt } from "./side-files.ts";
 import { wrapper } from "./toolrack.ts";
 
 const AUTH_HEADERS = new Map<unknown, { header: string; prefix: string }>([
@@ -47,5 +48,55 @@ export const litellm: Dialect = {
       return { ...entry, headers: extended(headers, { [auth.header]: value }) };
     },
     pieces,
+    narrow,
   },
 };
+
+function narrow(written: Fields, context: ServerContext): Fields {
+  const { allowed_params, pinned_tools, available_on_public_internet, ...entry } = written;
+  const { name, root, ledger, path } = context;
+  // LiteLLM takes a tool's name with or without `server-` before it.
+  const prefixes = [name, entry.alias].flatMap((one) => (typeof one === "string" ? [`${one}-`] : []));
+  const spellings = (tool: unknown): unknown[] => [
+    tool,
+    ...prefixes.flatMap((prefix) =>
+      typeof tool === "string" && tool.startsWith(prefix) ? [tool.slice(prefix.length)] : [],
+    ),
+  ];
+  for (const list of ["include_tools", "exclude_tools"]) {
+    if (Array.isArray(entry[list])) entry[list] = entry[list].flatMap(spellings);
+  }
+
+  const limits = allowed_params ?? {};
+  for (const [tool, params] of Object.entries(isFields(limits) ? limits : { "*": undefined })) {
+    if (!Array.isArray(params) || params.some((param) => typeof param !== "string"))
+      ledger.restate([...path, "allowed_params"], "must give each tool a list of arguments");
+    else {
+      context.carried.push({
+        tools: spellings(tool).map((one) => `${name}:${one}`),
+        when: `args.exists(name, !(name in ${JSON.stringify(params)}))`,
+        effect: "deny",
+        reason: `it takes ${params.length > 0 ? `only these arguments: ${params.join(", ")}` : "no arguments"}`,
+      });
+    }
+  }
+
+  if (Object.keys(pinned_tools ?? {}).length > 0) {
+    const way = "List the names in allowed_tools instead, and pin their definitions with toolrack lock.";
+    withhold(context, "pinned_tools", "holds definitions that Toolrack cannot serve in place of the server's", way);
+  }
+  if ((available_on_public_internet ?? true) !== true) {
+    const way = "Delete it, and grant the server only to keys that stay inside your network.";
+    withhold(context, "available_on_public_internet", "limits callers by address, which Toolrack cannot do", way);
+  }
+  if (listAt(root, "guardrails")?.some(guardsEveryCall)) {
+    const way = "Write it under rules, and delete it from this file.";
+    withhold(context, "guardrails", "one checks every MCP call, and Toolrack cannot run it", way);
+  }
+  return entry;
+}
+
+function guardsEveryCall(guardrail: unknown): boolean {
+  const settings = valueAt(guardrail, ["litellm_params"]);
+  return isFields(settings) && Boolean(settings.default_on) && /mcp/.test(JSON.stringify(settings.mode ?? ""));
+}

@@ -1,8 +1,11 @@
-import { type Fields, isFields } from "../document.ts";
-import type { Dialect } from "./dialect.ts";
+import { basename, join } from "node:path";
+import { type Fields, isFields, valueAt } from "../document.ts";
+import { userHome } from "../home.ts";
+import type { Dialect, ServerContext } from "./dialect.ts";
 import { commonFields, extended, fromMilliseconds } from "./entry.ts";
 import { piecesOf } from "./placeholders.ts";
-import { nameForModels, type ToolRule, withToolRules } from "./tool-rules.ts";
+import { listAt, textOr } from "./side-files.ts";
+import { type Effect, effectOf, nameForModels, rulesAfter, type ToolRule, withToolRules } from "./tool-rules.ts";
 import { wrapper } from "./toolrack.ts";
 
 /** opencode 2 keeps its servers under `mcp.servers`, as VS Code's settings do. */
@@ -26,14 +29,31 @@ export const opencode: Dialect = {
         Object.assign(entry, { command, args });
       }
       entry.env = extended(entry.env, environment);
-      const prefix = `${nameForModels(context.name)}_`;
-      return withToolRules(withTimeouts(entry, timeout), toolRules(context.root), prefix, context);
+      return withTimeouts(entry, timeout);
     },
     pieces: (text) =>
       piecesOf(text, /\{((?:env|file):[^{}]+)\}/, (inside) =>
         inside.startsWith("env:") ? { variable: inside.slice("env:".length) } : { file: inside.slice("file:".length) },
       ),
-    unsupported: ["agent", "permissions"],
+    sideFiles({ file = "", env }) {
+      const folder = join(env.XDG_CONFIG_HOME || join(userHome(env), ".config"), "opencode");
+      const names = ["opencode.json", "opencode.jsonc"];
+      return names.includes(basename(file)) ? names.map((name) => join(folder, name)) : [];
+    },
+    narrow(entry, context) {
+      // The user's own file comes first, and a project's file overrides it.
+      const files = [...context.sides.map(({ data }) => data), context.root];
+      const rulesIn = (all: unknown[]): ToolRule[] => all.filter(isFields).flatMap((one) => toolRules(one, context));
+      const chosen = files.findLast((file) => file.default_agent)?.default_agent;
+      const agents = new Set([context.root.default_agent, chosen].map((name) => textOr(name, "build")));
+      return [...agents].reduce(
+        (narrowed, agent) => {
+          const rules = rulesIn(files.map((file) => valueAt(file, ["agent", agent])));
+          return withToolRules(narrowed, rules, `agent.${agent}`, context);
+        },
+        withToolRules(entry, rulesIn(files), "permission", context),
+      );
+    },
   },
 };
 
@@ -48,7 +68,7 @@ function withTimeouts(entry: Fields, timeout: unknown): Fields {
   };
 }
 
-const EFFECTS = new Map<unknown, ToolRule["effect"]>([
+const EFFECTS = new Map<unknown, Effect>([
   [true, "allow"],
   ["allow", "allow"],
   ["ask", "ask"],
@@ -56,13 +76,27 @@ const EFFECTS = new Map<unknown, ToolRule["effect"]>([
   ["deny", "deny"],
 ]);
 
-/** `tools` and `permission` hold globs over `server_tool`. */
-function toolRules(root: Fields): ToolRule[] {
-  return ["tools", "permission"].flatMap((setting) => {
-    const rules = root[setting];
-    return Object.entries(isFields(rules) ? rules : { "*": rules }).flatMap(([glob, rule]) => {
-      const effect = EFFECTS.get(isFields(rule) ? rule["*"] : rule);
-      return effect ? [{ setting, glob, effect }] : [];
-    });
+/** `tools`, `permission` and opencode 2's `permissions` hold globs over `server_tool`. */
+function toolRules(settings: Fields, context: ServerContext): ToolRule[] {
+  const written = ["tools", "permission"].flatMap((setting) => {
+    const rules = settings[setting];
+    return Object.entries(isFields(rules) ? rules : { "*": rules }).map(([glob, rule]) => ({
+      setting,
+      glob,
+      word: isFields(rule) ? rule["*"] : rule,
+    }));
+  });
+  for (const rule of listAt(settings, "permissions") ?? []) {
+    const { action, resource = "*", effect = "" } = isFields(rule) ? rule : {};
+    // Toolrack cannot test a resource, so a rule that narrows holds for every call, and one that allows for none.
+    if (resource === "*" || effect !== "allow")
+      written.push({ setting: "permissions", glob: textOr(action, "*"), word: effect });
+  }
+  return written.flatMap(({ setting, glob, word }) => {
+    if (word === undefined || word === null) return [];
+    return rulesAfter(`${nameForModels(context.name)}_`, glob, "deny").map((rule) => ({
+      ...rule,
+      effect: effectOf(word, EFFECTS, `"${glob}" in ${setting}`, context),
+    }));
   });
 }

@@ -1,12 +1,13 @@
 import type { Fields } from "../document.ts";
-import { LONGEST_GLOB, matchesGlob } from "../glob.ts";
+import { globsAfter, LONGEST_GLOB, matchesGlob } from "../glob.ts";
 import type { ServerContext } from "./dialect.ts";
 
-/** A client's rule over the names under which its model sees tools, such as `mcp__git__push`. */
+export type Effect = "allow" | "ask" | "deny";
+
+/** A client's rule over one server's own tool names. */
 export interface ToolRule {
-  readonly setting: string;
   readonly glob: string;
-  readonly effect: "allow" | "ask" | "deny";
+  readonly effect: Effect;
 }
 
 /** A server's name as a client writes it in the tool names that its model sees. */
@@ -14,46 +15,65 @@ export function nameForModels(name: string): string {
   return name.replace(/[^\w-]/g, "_");
 }
 
-/** Narrows an entry's tool lists. `prefix` begins the names of its tools, and the last rule that matches wins. */
+/** What a rule over names such as `mcp__git__push` says of the server whose tools begin with `prefix`. */
+export function rulesAfter(prefix: string, glob: string, effect: Effect): ToolRule[] {
+  return globsAfter(prefix, glob).map((rest) => ({ glob: rest, effect }));
+}
+
+/** A word that is not in the table is a fault, since it may be a mistyped denial. */
+export function effectOf(word: unknown, table: ReadonlyMap<unknown, Effect>, setting: string, context: ServerContext) {
+  const effect = table.get(word);
+  if (!effect) context.ledger.fault(context.path, `${setting} must be one of ${[...table.keys()].join(", ")}`);
+  return effect ?? "deny";
+}
+
+/**
+ * Narrows an entry's tool lists by the denials, and carries each `ask` over as a rule. The last rule that matches wins,
+ * except that our lists cannot make an exception of a partial glob, or to one that denies. Those tools stay closed.
+ */
 export function withToolRules(
   entry: Fields,
-  rules: readonly ToolRule[],
-  prefix: string,
+  all: readonly ToolRule[],
+  setting: string,
   context: ServerContext,
 ): Fields {
-  let closed = false;
-  // A later rule reopens nothing that a partial glob denied: in doubt, deny.
-  const patterns: string[] = [];
-  const exceptions = new Set<string>();
-  for (const { setting, glob, effect } of rules) {
-    const reach = reachOf(glob, prefix);
-    if (reach === "none") continue;
-    const denies = effect === "deny";
-    if (reach === "some" && denies && glob.startsWith(prefix)) patterns.push(glob.slice(prefix.length));
-    else if (effect === "ask" || (reach === "some" && (denies || closed))) {
-      const advice = effect === "ask" ? "Toolrack asks nobody" : "name each tool in full";
-      context.ledger.warn(context.path, `the rule "${glob}" in "${setting}" is not applied; ${advice}`);
-    } else if (reach === "all") {
-      closed = denies;
-      exceptions.clear();
-    } else if (reach === "one") exceptions[denies === closed ? "delete" : "add"](glob.slice(prefix.length));
+  if (all.some(({ glob }) => glob.length > LONGEST_GLOB)) {
+    context.ledger.fault(context.path, `a rule about its tools is over ${LONGEST_GLOB} characters long`);
+    return entry;
+  }
+  const start = all.findLastIndex(({ glob }) => glob === "*");
+  const usual = all[start]?.effect ?? "allow";
+  const rules = all.slice(start + 1);
+  const isPartial = ({ glob }: ToolRule): boolean => /[*?]/.test(glob);
+  const partial = (effect: Effect): string[] =>
+    rules.filter((rule) => isPartial(rule) && rule.effect === effect).map(({ glob }) => glob);
+  const names = [...new Set(rules.filter((rule) => !isPartial(rule)).map(({ glob }) => glob))];
+  const named = (effect: Effect): string[] =>
+    names.filter((name) => rules.findLast(({ glob }) => matchesGlob(glob, name))?.effect === effect);
+
+  for (const glob of usual === "allow" ? [] : [...partial("allow"), ...(usual === "deny" ? partial("ask") : [])]) {
+    context.ledger.warn(context.path, `"${glob}" in ${setting} opens no tool here; name each tool in full`);
+  }
+  const asked = usual === "ask" ? ["*"] : [...named("ask"), ...partial("ask")];
+  const unasked = named("allow").filter((name) => asked.some((glob) => matchesGlob(glob, name)));
+  const ids = (tools: string[]): string[] => tools.map((tool) => `${context.name}:${tool}`);
+  if (asked.length > 0) {
+    context.carried.push({
+      tools: ids(asked),
+      ...(unasked.length > 0 && { when: `!(tool in ${JSON.stringify(ids(unasked))})` }),
+      effect: "ask",
+      reason: `set by ${setting}`,
+    });
   }
 
   const [included, excluded] = [entry.include_tools, entry.exclude_tools ?? []];
-  const denied = closed ? patterns : [...exceptions, ...patterns];
+  const open = [...named("allow"), ...named("ask")];
+  const denied = [...(usual === "deny" ? [] : named("deny")), ...partial("deny")];
   return {
     ...entry,
-    ...(closed && {
-      include_tools: [...exceptions].filter((tool) => !Array.isArray(included) || included.includes(tool)),
+    ...(usual === "deny" && {
+      include_tools: open.filter((tool) => !Array.isArray(included) || included.includes(tool)),
     }),
-    ...(denied.length > 0 && Array.isArray(excluded) && { exclude_tools: [...excluded, ...denied] }),
+    ...(denied.length > 0 && Array.isArray(excluded) && { exclude_tools: [...new Set([...excluded, ...denied])] }),
   };
-}
-
-function reachOf(glob: string, prefix: string): "none" | "one" | "some" | "all" {
-  const wildcard = glob.search(/[*?]/);
-  if (wildcard < 0) return glob.startsWith(prefix) && glob !== prefix ? "one" : "none";
-  if (glob.endsWith("*") && glob.length <= LONGEST_GLOB && matchesGlob(glob, prefix)) return "all";
-  const start = glob.slice(0, wildcard);
-  return start.startsWith(prefix) || prefix.startsWith(start) ? "some" : "none";
 }

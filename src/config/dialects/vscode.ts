@@ -1,12 +1,17 @@
-import { basename, dirname } from "node:path";
-import { isFields, valueAt } from "../document.ts";
-import type { Dialect } from "./dialect.ts";
-import { commonFields } from "./entry.ts";
+import { basename, dirname, sep } from "node:path";
+import { type Fields, isFields, valueAt } from "../document.ts";
+import { resolvePath } from "../home.ts";
+import type { Piece } from "../variables.ts";
+import type { Context, Dialect, ServerContext } from "./dialect.ts";
+import { commonFields, withhold } from "./entry.ts";
 import { isOpencode } from "./opencode.ts";
 import { placeholders, workspaceFolder } from "./placeholders.ts";
+import { listAt, textsAt } from "./side-files.ts";
 import { wrapper } from "./toolrack.ts";
 
 const inVscodeFolder = (file: string | undefined): boolean => basename(dirname(file ?? "")) === ".vscode";
+
+const pieces = (text: string, context: Context): Piece[] => placeholders(text, /^env:(.+)$/, context);
 
 /** VS Code's `mcp.json`, and the `mcp` section of its settings. */
 export const vscode: Dialect = {
@@ -23,7 +28,68 @@ export const vscode: Dialect = {
       if (entry.command && inVscodeFolder(context.file)) entry.cwd ??= workspaceFolder(context);
       return entry;
     },
-    pieces: (text, context) => placeholders(text, /^env:(.+)$/, context),
-    unsupported: ["sandbox"],
+    pieces,
+    narrow(entry, context) {
+      const isOff = context.root["chat.mcp.access"] === "none" || context.root["chat.mcp.enabled"] === false;
+      return { ...withSandbox(entry, context), ...(isOff && { enabled: false }) };
+    },
   },
 };
+
+const SANDBOX_LISTS = {
+  filesystem: ["allowWrite", "denyRead", "denyWrite"],
+  network: ["allowedDomains", "deniedDomains"],
+};
+
+/** VS Code's `sandbox` counts only with `sandboxEnabled`. One in our own form always does. */
+function withSandbox({ sandboxEnabled, ...entry }: Fields, context: ServerContext): Fields {
+  const { root, path, variables, env, ledger } = context;
+  const own = entry.sandbox ?? {};
+  const isTheirs =
+    isFields(own) && Object.entries(own).every(([key, value]) => key in SANDBOX_LISTS && isFields(value));
+  if (typeof (sandboxEnabled ?? false) !== "boolean")
+    ledger.fault([...path, "sandboxEnabled"], "must be true or false");
+  if (!sandboxEnabled) return isTheirs && Object.keys(own).length > 0 ? { ...entry, sandbox: undefined } : entry;
+  if (!isTheirs) {
+    ledger.fault([...path, "sandbox"], "is not in VS Code's form; to use Toolrack's, delete \"sandboxEnabled\"");
+    return entry;
+  }
+
+  const refuse = (setting: string, cause: string): void =>
+    withhold(
+      context,
+      `sandbox.${setting}`,
+      cause,
+      "Delete it, or define the server in a Toolrack file with a sandbox.",
+    );
+  const shared = isFields(root.sandbox) ? root.sandbox : {};
+  const denials = (setting: string): string[] => [own, shared].flatMap((one) => textsAt(one, setting, context) ?? []);
+  const absolute = (place: string): string =>
+    resolvePath(variables.text(pieces(place, context), [...path, "sandbox"]), workspaceFolder(context), env);
+  const write = (textsAt(own, "filesystem.allowWrite", context) ?? []).map(absolute);
+  const overlaps = (denied: string): boolean =>
+    write.some((open) => /[*?[]/.test(denied) || isWithin(denied, open) || isWithin(open, denied));
+  const domains = listAt(own, "network.allowedDomains") ?? [];
+  const network = domains.includes("*");
+
+  for (const [section, known] of Object.entries(SANDBOX_LISTS)) {
+    const unknown = Object.keys({ ...(shared[section] ?? {}), ...(own[section] ?? {}) }).filter(
+      (key) => !known.includes(key),
+    );
+    for (const key of unknown) refuse(`${section}.${key}`, "is not a setting that Toolrack knows");
+  }
+  if (denials("filesystem.denyRead").length > 0) {
+    refuse("filesystem.denyRead", "Toolrack's sandbox cannot hide a path of your choice");
+  }
+  if (denials("filesystem.denyWrite").map(absolute).some(overlaps)) {
+    refuse("filesystem.denyWrite", "Toolrack's sandbox cannot close a part of a writable folder");
+  }
+  if (network ? denials("network.deniedDomains").length > 0 : domains.length > 0) {
+    refuse(`network.${network ? "denied" : "allowed"}Domains`, "Toolrack's sandbox has all of the network or none");
+  }
+  return { ...entry, sandbox: { write, network } };
+}
+
+function isWithin(path: string, folder: string): boolean {
+  return `${path}${sep}`.startsWith(folder.endsWith(sep) ? folder : folder + sep);
+}

@@ -35,6 +35,13 @@ export function setInBraces(text: string, map: MapSpan, name: string, value: unk
   return last && !trailingComma ? insert(added, last.end, ",") : added;
 }
 
+/** Adds an item to a list in brackets, whose last item is `last`. */
+export function appendInBrackets(text: string, last: Span, item: unknown): string {
+  const onOwnLine = text.slice(lineStart(text, last.start), last.start).trim() === "";
+  const gap = onOwnLine ? continued("\n", indentAt(text, last.start), text) : " ";
+  return insert(text, last.end, `,${gap}${JSON.stringify(item)}`);
+}
+
 export function removeFromBraces(text: string, map: MapSpan, member: Member): string {
   const ownComma = commaAfter(text, member);
   if (ownComma) return cut(cut(text, ownComma), member);

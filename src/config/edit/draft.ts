@@ -14,7 +14,7 @@ import type { Editor } from "./span.ts";
 import { yamlEditor } from "./yaml.ts";
 
 /** A config's text that is known to load, with what it says. */
-interface Draft {
+export interface Draft {
   readonly path: string;
   readonly text: string;
   readonly editor: Editor;
@@ -41,13 +41,18 @@ export async function openDraft(path: string, text: string, env: Environment): P
 }
 
 /** Reads an edited text back, and accepts it only if it loads and says exactly what was meant. */
-export async function revise(draft: Draft, text: string, meant: Fields, env: Environment): Promise<Draft> {
+export async function revise(
+  draft: Draft,
+  text: string,
+  meant: Pick<Draft, "servers" | "rest">,
+  env: Environment,
+): Promise<Draft> {
   const { path } = draft;
   const revised = await openDraft(path, text, env).catch((cause: unknown) => {
     const message = `${path} is unchanged, since it would not load after the edit:\n${messageOf(cause)}`;
     throw new ToolrackError("config_edit", message, { cause });
   });
-  if (isDeepStrictEqual([revised.servers, revised.rest], [meant, draft.rest])) return revised;
+  if (isDeepStrictEqual([revised.servers, revised.rest], [meant.servers, meant.rest])) return revised;
   throw new ToolrackError(
     "config_edit",
     `${path} is unchanged, since the edit would alter other entries, as through a YAML anchor or a reserved name. Edit it by hand.`,

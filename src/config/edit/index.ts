@@ -3,8 +3,10 @@ import { isDeepStrictEqual } from "node:util";
 import { ToolrackError } from "../../errors/index.ts";
 import { didYouMean } from "../../errors/suggest.ts";
 import type { Fields } from "../document.ts";
+import type { Policy } from "../import.ts";
 import type { Config, Environment } from "../model.ts";
 import { openDraft, revise } from "./draft.ts";
+import { refuseLooserAgents, refuseLostLimits, refuseOrphans, refuseTwins, withPolicy } from "./restrictions.ts";
 import { rewriteFile } from "./store.ts";
 
 export { fileToEdit } from "./target.ts";
@@ -12,8 +14,10 @@ export { fileToEdit } from "./target.ts";
 type Outcome = "added" | "replaced" | "unchanged";
 
 interface AddOptions {
-  /** Replace a different server of the same name. */
+  /** Replace a different server of the same name, and accept a second name for a restricted one. */
   readonly force?: boolean;
+  /** The rules and agents that come with the servers. */
+  readonly policy?: Policy;
   readonly env?: Environment;
 }
 
@@ -21,12 +25,13 @@ interface AddOptions {
 export async function addServers(
   path: string,
   entries: Fields,
-  { force = false, env = process.env }: AddOptions = {},
-): Promise<{ outcomes: ReadonlyMap<string, Outcome>; warnings: readonly string[] }> {
+  { force = false, policy = { rules: [], agents: {} }, env = process.env }: AddOptions = {},
+): Promise<{ outcomes: ReadonlyMap<string, Outcome>; warnings: readonly string[]; brought: readonly string[] }> {
   // As a file would hold them: without the fields that are undefined.
   const wanted: Fields = JSON.parse(JSON.stringify(entries));
   const outcomes = new Map<string, Outcome>();
   const warnings: string[] = [];
+  const brought: string[] = [];
 
   await rewriteFile(path, async (before = "") => {
     const draft = await openDraft(path, before, env);
@@ -39,13 +44,18 @@ export async function addServers(
     }
 
     const changed = [...clashes, ...having("added")];
-    if (changed.length === 0) return undefined;
-    const text = changed.reduce((text, name) => draft.editor.set(text, draft.wrapper, name, wanted[name]), before);
-    const { config } = await revise(draft, text, { ...draft.servers, ...wanted }, env);
+    const edited = changed.reduce((text, name) => draft.editor.set(text, draft.wrapper, name, wanted[name]), before);
+    const { text, rest, additions } = withPolicy(draft, edited, policy);
+    const { config } = await revise(draft, text, { servers: { ...draft.servers, ...wanted }, rest }, env);
+    refuseLostLimits(draft, config, clashes);
+    refuseLooserAgents(draft, Object.keys(wanted), policy);
+    if (!force) refuseTwins(draft, config, having("added"));
+    if (text === before) return undefined;
+    brought.push(...additions);
     warnings.push(...warningsAbout(changed, config));
     return text;
   });
-  return { outcomes, warnings };
+  return { outcomes, warnings, brought };
 }
 
 /** Returns a warning for each agent that still names the server. */
@@ -64,10 +74,12 @@ export async function removeServer(path: string, name: string, env: Environment 
       const advice = didYouMean(name, Object.keys(draft.servers));
       throw new ToolrackError("unknown_server", `${path} has no server ${name}.${advice} Nothing was removed.`);
     }
+    refuseOrphans(draft, name);
     const { [name]: _, ...others } = draft.servers;
-    const { text, config } = await revise(draft, draft.editor.remove(before, draft.wrapper, name), others, env);
+    const shorter = draft.editor.remove(before, draft.wrapper, name);
+    const { text, config } = await revise(draft, shorter, { servers: others, rest: draft.rest }, env);
     for (const agent of config.agents.values()) {
-      const named = [...agent.tools, ...agent.deny].some((glob) => glob.startsWith(`${name}:`));
+      const named = agent.tools.some((glob) => glob.startsWith(`${name}:`));
       if (named) warnings.push(`The agent ${agent.name} still names ${name}.`);
     }
     return text;

@@ -1,5 +1,5 @@
 import { findNodeAtLocation, parseTree } from "jsonc-parser";
-import { removeFromBraces, setInBraces } from "./braces.ts";
+import { appendInBrackets, removeFromBraces, setInBraces } from "./braces.ts";
 import { appendLines, type Editor, type MapSpan } from "./span.ts";
 
 export const jsonEditor: Editor = {
@@ -14,6 +14,13 @@ export const jsonEditor: Editor = {
     const map = locate(text, wrapper);
     const member = map?.members.find((candidate) => candidate.name === name);
     return map && member ? removeFromBraces(text, map, member) : text;
+  },
+
+  append(text, key, item) {
+    const root = parseTree(text, [], { allowTrailingComma: true });
+    const last = root && findNodeAtLocation(root, [key])?.children?.at(-1);
+    if (!last) return jsonEditor.set(text, undefined, key, [item]);
+    return appendInBrackets(text, { start: last.offset, end: last.offset + last.length }, item);
   },
 };
 

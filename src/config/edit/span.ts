@@ -22,6 +22,8 @@ export interface MapSpan extends Span {
 export interface Editor {
   set(text: string, wrapper: string | undefined, name: string, value: unknown): string;
   remove(text: string, wrapper: string | undefined, name: string): string;
+  /** Adds an item to the list that a top-level key holds, or starts that list. */
+  append(text: string, key: string, item: unknown): string;
 }
 
 export function splice(text: string, { start, end }: Span, replacement: string): string {

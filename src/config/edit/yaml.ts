@@ -1,5 +1,15 @@
-import { isCollection, isMap, isPair, isScalar, type ParsedNode, parseDocument, stringify, type YAMLMap } from "yaml";
-import { removeFromBraces, setInBraces } from "./braces.ts";
+import {
+  isCollection,
+  isMap,
+  isPair,
+  isScalar,
+  isSeq,
+  type ParsedNode,
+  parseDocument,
+  stringify,
+  type YAMLMap,
+} from "yaml";
+import { appendInBrackets, removeFromBraces, setInBraces } from "./braces.ts";
 import {
   appendLines,
   continued,
@@ -24,14 +34,10 @@ export const yamlEditor: Editor = {
       return yamlEditor.set(text, undefined, wrapper, { [name]: value });
     }
     const step = /^ +(?=[^\s#])/m.exec(text)?.[0] ?? "  ";
-    const block = render(name, value, step);
+    const block = render({ [name]: value }, step);
     const written = node ? text.slice(node.range[0], node.range[1]) : "";
 
-    if (holder && !inFlow && EMPTY_VALUE.test(written)) {
-      const key = holder.key.range[0];
-      const emptied = node && written ? withoutValue(text, node) : text;
-      return insert(emptied, lineEnd(emptied, key), continued(`\n${block}`, indentAt(text, key) + step, text));
-    }
+    if (holder && !inFlow && EMPTY_VALUE.test(written)) return fill(text, holder, block, step);
     if (!isMap(node)) return appendLines(text, block);
 
     const map = spanOf(text, node);
@@ -56,12 +62,30 @@ export const yamlEditor: Editor = {
     if (!holder) return splice(text, member, "{}");
     return insert(removeLines(text, member), text.indexOf(":", holder.key.range[1]) + 1, " {}");
   },
+
+  append(text, key, item) {
+    const { root, holder, node } = locate(text, key);
+    const last = isSeq(node) ? (node.items.at(-1) as ParsedNode | undefined) : undefined;
+    if (!last && holder && isMap(root) && !root.flow) return fill(text, holder, render([item], "  "), "  ");
+    if (!isSeq(node) || !last) return yamlEditor.set(text, undefined, key, [item]);
+    const end = endOf(text, last);
+    if (node.flow) return appendInBrackets(text, { start: last.range[0], end }, item);
+    const indent = indentAt(text, node.range[0]);
+    return insert(text, afterDeeperComments(text, end, indent), continued(`\n${render([item], "  ")}`, indent, text));
+  },
 };
 
-function render(name: string, value: unknown, step: string): string {
+/** Puts a block below a key whose value is empty. */
+function fill(text: string, { key, value }: Pair, block: string, step: string): string {
+  const start = key.range[0];
+  const emptied = value && value.range[1] > value.range[0] ? withoutValue(text, value) : text;
+  return insert(emptied, lineEnd(emptied, start), continued(`\n${block}`, indentAt(text, start) + step, text));
+}
+
+function render(value: unknown, step: string): string {
   // `compat` also quotes `no` and `on`, which older parsers take for booleans.
   const asText = { compat: "yaml-1.1", lineWidth: 0, blockQuote: false, doubleQuotedAsJSON: true } as const;
-  return stringify({ [name]: value }, { ...asText, indent: step.length, aliasDuplicateObjects: false }).slice(0, -1);
+  return stringify(value, { ...asText, indent: step.length, aliasDuplicateObjects: false }).slice(0, -1);
 }
 
 function locate(text: string, wrapper?: string): { root: ParsedNode | null; holder?: Pair; node?: ParsedNode | null } {

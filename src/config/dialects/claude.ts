@@ -1,0 +1,85 @@
+/** The restrictions in Claude Code's settings. Cursor and Devin write `permissions` in the same way. */
+
+import { basename, join } from "node:path";
+import { isDeepStrictEqual } from "node:util";
+import { type Fields, isFields } from "../document.ts";
+import { matchesGlob, onServer } from "../glob.ts";
+import { userHome } from "../home.ts";
+import type { Context, ServerContext } from "./dialect.ts";
+import { faultIn, listAt, textsAt } from "./side-files.ts";
+import { nameForModels, rulesAfter, type ToolRule, withToolRules } from "./tool-rules.ts";
+
+const MANAGED_FOLDERS: Partial<Record<NodeJS.Platform, string>> = {
+  darwin: "/Library/Application Support/ClaudeCode",
+  win32: "C:\\Program Files\\ClaudeCode",
+};
+
+export function claudeFiles({ file = "", folder, env }: Context): string[] {
+  const home = userHome(env);
+  if (basename(folder) === ".cursor") return [join(folder, "cli.json"), join(home, ".cursor", "cli-config.json")];
+  if (basename(folder) === ".devin") return [join(folder, "config.json"), join(folder, "config.local.json")];
+  if (![".mcp.json", ".claude.json"].includes(basename(file))) return [];
+  return [
+    join(folder, ".claude", "settings.json"),
+    join(folder, ".claude", "settings.local.json"),
+    join(env.CLAUDE_CONFIG_DIR || join(home, ".claude"), "settings.json"),
+    join(MANAGED_FOLDERS[process.platform] ?? "/etc/claude-code", "managed-settings.json"),
+  ];
+}
+
+export function narrowAsClaude(entry: Fields, settings: Fields, context: ServerContext): Fields {
+  // A denial wins, so it comes last.
+  const rules = (["ask", "deny"] as const).flatMap((effect) =>
+    (textsAt(settings, `permissions.${effect}`, context) ?? []).flatMap((rule) => rulesOf(rule, effect, context.name)),
+  );
+  const narrowed = withToolRules(entry, rules, "permissions.ask", context);
+  return isSwitchedOff(entry, settings, context) ? { ...narrowed, enabled: false } : narrowed;
+}
+
+function rulesOf(rule: string, effect: ToolRule["effect"], server: string): ToolRule[] {
+  const cursors = /^Mcp\((.*)\)$/i.exec(rule.trim())?.[1];
+  if (cursors) {
+    const ids = onServer(cursors.includes(":") ? cursors : `${cursors}:*`, server);
+    return ids.map((id) => ({ glob: id.slice(`${server}:`.length), effect }));
+  }
+  // Toolrack cannot test a condition in brackets, so the rule holds for every call.
+  const glob = rule.replace(/\(.*/s, "").trim();
+  return [...new Set([nameForModels(server), server])].flatMap((name) =>
+    rulesAfter(`mcp__${name}__`, glob === `mcp__${name}` ? "*" : glob, effect),
+  );
+}
+
+function isSwitchedOff(entry: Fields, settings: Fields, context: ServerContext): boolean {
+  const { name } = context;
+  const isListed = (setting: string): boolean => textsAt(settings, setting, context)?.includes(name) ?? false;
+  if (isListed("disabledMcpjsonServers") || isListed("disabledMcpServers")) return true;
+
+  const launch = entry.url === undefined ? "serverCommand" : "serverUrl";
+  const denied = serversAt(settings, "deniedMcpServers", context);
+  if (denied?.some((item) => item.serverName === name || launches(item, entry))) return true;
+  const allowed = serversAt(settings, "allowedMcpServers", context);
+  if (!allowed) return false;
+  // Once the list names a command or an address, a name alone admits no server of that kind.
+  const byLaunch = allowed.some((item) => launch in item);
+  return !allowed.some((item) => (byLaunch ? launches(item, entry) : item.serverName === name));
+}
+
+function serversAt(settings: Fields, setting: string, context: ServerContext): Fields[] | undefined {
+  return listAt(settings, setting)?.flatMap((written) => {
+    const item = typeof written === "string" ? { serverName: written } : isFields(written) ? written : {};
+    const { serverName, serverUrl, serverCommand } = item;
+    if (typeof serverName === "string" || typeof serverUrl === "string" || Array.isArray(serverCommand)) return [item];
+    faultIn(settings, setting, context, 'each item needs a "serverName", a "serverUrl" or a list in "serverCommand"');
+    return [];
+  });
+}
+
+function launches({ serverCommand, serverUrl }: Fields, { command, args, url }: Fields): boolean {
+  if (typeof url !== "string") {
+    return isDeepStrictEqual(serverCommand, [command, args ?? []].flat());
+  }
+  if (typeof serverUrl !== "string") return false;
+  const [, origin = "", path] = /^(.*?:\/\/[^/]*|[^/]*)(.*)$/s.exec(serverUrl) ?? [];
+  const spellings = [url, ...(URL.canParse(url) ? [new URL(url).href] : [])];
+  return spellings.some((address) => matchesGlob(origin.toLowerCase() + (path || "/*"), address));
+}

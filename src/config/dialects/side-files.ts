@@ -1,0 +1,56 @@
+import { existsSync } from "node:fs";
+import { messageOf } from "../../errors/index.ts";
+import { type Fields, isFields, valueAt } from "../document.ts";
+import { parseText } from "../syntax/index.ts";
+import { readTextFile } from "../text-file.ts";
+import type { Context, ServerContext } from "./dialect.ts";
+
+/** A file in which a client keeps restrictions on servers that are defined elsewhere. */
+export interface SideFile {
+  readonly path: string;
+  readonly data: Fields;
+}
+
+/** Those that exist. One that cannot be read is a fault, since it may hold a denial. */
+export async function readSideFiles(paths: readonly string[], { file, ledger }: Context): Promise<SideFile[]> {
+  const found: SideFile[] = [];
+  for (const path of new Set(paths)) {
+    if (path === file) continue;
+    ledger.sideFiles.add(path);
+    if (!existsSync(path)) continue;
+    try {
+      const read = await readTextFile(path);
+      if ("problem" in read) throw new Error(`${path} ${read.problem}`);
+      const { data } = await parseText(read.text, path);
+      if (!isFields(data)) throw new Error(`${path} must hold an object`);
+      found.push({ path, data });
+    } catch (error) {
+      ledger.fault([], `a file that may restrict these servers must be mended first: ${messageOf(error)}`);
+    }
+  }
+  return found;
+}
+
+/** The items of a list at a dotted path, or nothing where it is not set. A lone item counts as a list. */
+export function listAt(settings: Fields, setting: string): unknown[] | undefined {
+  const value = valueAt(settings, setting.split("."));
+  return value === undefined || value === null ? undefined : [value].flat();
+}
+
+/** The same for a list of text, in which anything else is a fault. */
+export function textsAt(settings: Fields, setting: string, context: ServerContext): string[] | undefined {
+  const items = listAt(settings, setting);
+  const texts = items?.filter((item) => typeof item === "string");
+  if (texts?.length !== items?.length) faultIn(settings, setting, context, "must be a list of text");
+  return texts;
+}
+
+/** Each server finds the same fault, and it is listed once. */
+export function faultIn(settings: Fields, setting: string, { ledger, sides }: ServerContext, message: string): void {
+  const side = sides.find(({ data }) => data === settings);
+  ledger.restate(setting.split("."), side ? `in ${side.path}, ${message}` : message);
+}
+
+export function textOr(value: unknown, otherwise: string): string {
+  return typeof value === "string" ? value : otherwise;
+}
