@@ -1,7 +1,8 @@
 import { VERSION } from "../config/package.ts";
+import { toolGlobsFor } from "./access.ts";
 import type { AgentEntry, Configuration } from "./configuration.ts";
 import { AGENT_KEY_PATH } from "./layout.ts";
-import { networkName, sidecarAlias, sidecarService } from "./names.ts";
+import { networkName, sidecarAlias, sidecarService, toolsNetworkName } from "./names.ts";
 import {
   type Agent,
   GATEWAY_PORT,
@@ -16,6 +17,7 @@ import {
 import type { Registry } from "./registry.ts";
 import type { Settings } from "./settings.ts";
 
+const INFRA_NETWORK = "infra-only";
 const GATEWAY_URL = `http://${GATEWAY_SERVICE}:${GATEWAY_PORT}`;
 
 /** What the stack sets in an agent's container, beside `OSS_CRS_NAME`. */
@@ -43,7 +45,11 @@ export function buildPlan(
     registry: settings.registry,
     out: settings.out,
     dockerRegistry: configuration.dockerRegistry,
-    networks: { infra: networkName(settings.name, "infra-only"), shared: networkName(settings.name) },
+    networks: {
+      infra: networkName(settings.name, INFRA_NETWORK),
+      shared: networkName(settings.name),
+      haveSidecars: settings.shareNetworks,
+    },
     gateway: {
       service: GATEWAY_SERVICE,
       image: `${GATEWAY_SERVICE}:${VERSION}`,
@@ -62,12 +68,14 @@ function resourcesOf({ name, resources }: Pick<AgentEntry, "name" | "resources">
 }
 
 function planAgent(entry: AgentEntry, sidecars: readonly Sidecar[], settings: Settings): Agent {
-  const { name, mode, image, entrypoint, command, user } = entry;
+  const { name, mode, models, budget, image, entrypoint, command, user } = entry;
   const environment = { ...entry.environment, OSS_CRS_NAME: name, ...GATEWAY_VARIABLES };
   const network = networkName(settings.name, name);
   return {
     name,
     mode,
+    models,
+    budget,
     resources: resourcesOf(entry, settings),
     grants: sidecars.filter(({ agent }) => agent === name).map(({ alias }) => alias),
     container: image ? { service: name, image, entrypoint, command, user, network, environment } : undefined,
@@ -83,6 +91,11 @@ function planSidecar(agent: AgentEntry, server: Server, settings: Settings): Sid
     alias,
     agent: agent.name,
     server,
+    tools: toolGlobsFor(agent.tools, agent.name, server.name),
+    deny: toolGlobsFor(agent.deny, agent.name, server.name),
+    network: settings.shareNetworks
+      ? networkName(settings.name, INFRA_NETWORK)
+      : toolsNetworkName(settings.name, agent.name),
     url: url.href,
     port: Number(url.port || (url.protocol === "https:" ? 443 : 80)),
     resources: resourcesOf(agent, settings),

@@ -1,7 +1,9 @@
 import * as z from "zod";
 import { isFields } from "../config/document.ts";
 import type { Mode } from "../config/model.ts";
+import { TOP_LEVEL_FIELDS } from "../config/schema.ts";
 import { didYouMean } from "../errors/suggest.ts";
+import { reviewToolGlobs } from "./access.ts";
 import * as kinds from "./fields.ts";
 import { INFRA, type Resources } from "./plan.ts";
 import type { SourceFile, Values } from "./source-file.ts";
@@ -10,12 +12,15 @@ import type { SourceFile, Values } from "./source-file.ts";
 const SETTINGS = ["run_env", "docker_registry", INFRA, "llm_config"];
 const AGENT_NAME = /^[A-Za-z0-9][\w-]{0,127}$/;
 
-const LIMITS = { cpuset: kinds.cpuset, memory: kinds.memory, llm_budget: z.unknown() };
+const LIMITS = { cpuset: kinds.cpuset, memory: kinds.memory, llm_budget: kinds.budget };
 const AGENT = {
   ...LIMITS,
   source: z.unknown(),
   additional_env: z.record(z.string(), kinds.text, "must be a map of variables").optional(),
   mcp_servers: kinds.names,
+  tools: kinds.names,
+  deny: kinds.names,
+  models: z.array(kinds.matching(/^[^\0]{1,1000}$/, "must be a model's name or a glob"), "must be a list").optional(),
   mode: kinds.oneOf(["plan", "act"]).optional(),
   image: kinds.matching(kinds.IMAGE_REFERENCE, kinds.IMAGE_RULE).optional(),
   entrypoint: kinds.entrypoint,
@@ -23,10 +28,27 @@ const AGENT = {
   user: kinds.matching(/^[\w.-]+(:[\w.-]+)?$/, 'must be USER or USER:GROUP, such as "1000:1000"').optional(),
 };
 
+const LLM_CONFIG = { litellm: z.unknown(), litellm_config: z.unknown() };
+const LITELLM = {
+  mode: kinds.oneOf(["internal", "external"]),
+  model_check: z.unknown(),
+  internal: z.unknown(),
+  external: z.unknown(),
+};
+const LITELLM_MODES = {
+  internal: { config_path: z.unknown() },
+  external: { url: z.unknown(), url_env: z.unknown(), key: z.unknown(), key_env: z.unknown() },
+};
+
 export interface AgentEntry {
   readonly name: string;
   readonly resources: Resources;
   readonly servers: readonly string[];
+  /** Globs over `server:tool`, with the registry's names for servers. */
+  readonly tools: readonly string[];
+  readonly deny: readonly string[];
+  readonly models: readonly string[] | undefined;
+  readonly budget: number | undefined;
   readonly mode: Mode | undefined;
   readonly image: string | undefined;
   readonly entrypoint: readonly string[] | undefined;
@@ -49,7 +71,7 @@ export function readConfiguration(file: SourceFile): Configuration {
       [],
       `is not a stack's configuration, which has ${INFRA} and an entry for each agent; name one with --file`,
     );
-    return { dockerRegistry: undefined, infra: resourcesOf(file, INFRA, {}), agents: [] };
+    return { dockerRegistry: undefined, infra: resourcesOf({}), agents: [] };
   }
   if (file.field(["run_env"], kinds.oneOf(["local", "azure"]).optional()) === "azure") {
     file.warn(["run_env"], "is ignored; the stack runs on the Docker engine at hand");
@@ -60,7 +82,7 @@ export function readConfiguration(file: SourceFile): Configuration {
   reviewLlm(file, agents);
   return {
     dockerRegistry: file.field(["docker_registry"], kinds.text.optional()),
-    infra: resourcesOf(file, INFRA, file.fields([INFRA], LIMITS)),
+    infra: resourcesOf(file.fields([INFRA], LIMITS)),
     agents,
   };
 }
@@ -69,6 +91,13 @@ function readAgent(file: SourceFile, name: string): AgentEntry | undefined {
   const hint = file.at([name, "cpuset"]) === undefined && didYouMean(name, SETTINGS);
   if (hint) {
     file.fault([name], `is not a known setting.${hint}`);
+    return undefined;
+  }
+  if (TOP_LEVEL_FIELDS.includes(name) && file.at([name, "cpuset"]) === undefined) {
+    file.fault(
+      [name],
+      "belongs to a gateway's config. In a stack, narrow an agent with its tools, deny, models or mode",
+    );
     return undefined;
   }
   if (!AGENT_NAME.test(name)) {
@@ -87,27 +116,28 @@ function readAgent(file: SourceFile, name: string): AgentEntry | undefined {
     file.fault([name, "additional_env", variable.replace(/[=\s].*/s, "...")], "is not a variable's name");
   }
   const { mode, image, entrypoint, command, user, mcp_servers: servers = [] } = entry;
-  const resources = resourcesOf(file, name, entry);
-  return { name, resources, servers, mode, image, entrypoint, command, user, environment };
+  const { tools = ["*"], deny = [], models, llm_budget: budget } = entry;
+  for (const field of ["tools", "models"]) file.refuseBlank([name, field]);
+  reviewToolGlobs(file, [name, "tools"], tools, servers);
+  reviewToolGlobs(file, [name, "deny"], deny, servers);
+  const access = { servers, tools, deny, models, budget, mode };
+  return { name, resources: resourcesOf(entry), ...access, image, entrypoint, command, user, environment };
 }
 
-function resourcesOf(file: SourceFile, name: string, limits: Values<typeof LIMITS>): Resources {
-  if (limits.llm_budget !== undefined) {
-    file.warn([name, "llm_budget"], "is not enforced; set a budget at the model upstream");
-  }
+function resourcesOf(limits: Values<typeof LIMITS>): Resources {
   return { cpuset: limits.cpuset ?? "", memory: "", memoryBytes: 0, ...limits.memory };
 }
 
 function reviewLlm(file: SourceFile, agents: readonly AgentEntry[]): void {
   const litellm = ["llm_config", "litellm"];
-  // OSS-CRS still reads this older spelling, as internal mode.
-  const older = ["llm_config", "litellm_config"];
   let mode: string | undefined;
-  if (file.at(older) && !file.at(litellm)) mode = "internal";
-  else if (file.at(["llm_config"])) mode = file.field([...litellm, "mode"], kinds.oneOf(["internal", "external"]));
-
-  for (const path of [older, [...litellm, "internal", "config_path"], [...litellm, "external"]]) {
-    if (file.at(path)) file.warn(path, "is not read; name the model upstream with --llm-url and --llm-key-env");
+  if (file.at(["llm_config"])) {
+    const given = file.fields(["llm_config"], LLM_CONFIG);
+    // OSS-CRS still reads this older spelling, as internal mode.
+    mode = given.litellm_config && !given.litellm ? "internal" : file.fields(litellm, LITELLM).mode;
+  }
+  for (const [section, shape] of Object.entries(LITELLM_MODES)) {
+    if (file.at([...litellm, section])) file.fields([...litellm, section], shape);
   }
   if (mode === "internal") return;
   const found = mode ? "the mode is external" : "that is not set";

@@ -27,6 +27,13 @@ export const seconds = z
   .refine((value) => value > 0 && value <= LONGEST_TIMEOUT_SECONDS, SECONDS_RULE)
   .optional();
 
+const BUDGET_RULE = "must be a number of dollars, over 0";
+export const budget = z
+  .string(BUDGET_RULE)
+  .transform((amount) => Number(amount.replaceAll("_", "")))
+  .refine((amount) => amount > 0 && Number.isFinite(amount), BUDGET_RULE)
+  .optional();
+
 const CPUSET_RULE = 'must list CPUs and rising ranges, such as "0-3" or "0,2,4-7"';
 export const cpuset = z.string(CPUSET_RULE).trim().refine(isCpuset, CPUSET_RULE);
 

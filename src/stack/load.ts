@@ -1,6 +1,8 @@
 import { ToolrackError } from "../errors/index.ts";
 import { buildPlan } from "./build-plan.ts";
 import { readConfiguration } from "./configuration.ts";
+import { reviewBuildContexts } from "./guarded.ts";
+import { reviewModels } from "./models.ts";
 import type { Plan } from "./plan.ts";
 import { readRegistry } from "./registry.ts";
 import { type MountCheck, reviewMounts, reviewNames, reviewServerLists, reviewVariables } from "./review.ts";
@@ -20,13 +22,15 @@ export async function loadStack(options: StackOptions = {}, mounts: MountCheck =
   const registry = await readRegistry(settings.registry, used, options.env ?? process.env);
   if (options.registry && !registry.exists)
     flagFaults.push(`--registry: ${registry.folder} is not a folder that can be read`);
-  const plan = buildPlan(configuration, registry, settings);
+  const models = await reviewModels(file, agents, options);
+  const plan = buildPlan({ ...configuration, agents: models.agents }, registry, settings);
 
   reviewServerLists(file, agents, registry);
   reviewNames(file, agents);
   reviewVariables(file, agents);
-  reviewMounts(file, agents, plan.sidecars, settings.sourceOnly, mounts);
-  const faults = [...file.faults, ...registry.faults, ...flagFaults];
+  reviewMounts(file, agents, plan, settings.sourceOnly, mounts);
+  if (options.format !== "litellm") flagFaults.push(...reviewBuildContexts(plan));
+  const faults = [...file.faults, ...registry.faults, ...models.faults, ...flagFaults];
   if (faults.length > 0) throw new ToolrackError("config_invalid", faults.join("\n"));
 
   const warnings = [...file.warnings, ...registry.warnings];

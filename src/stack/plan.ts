@@ -29,6 +29,9 @@ export interface Server {
   readonly requiresBuildArtifacts: boolean;
   readonly readOnly: boolean;
   readonly planTools: readonly string[];
+  readonly includeTools?: readonly string[] | undefined;
+  readonly excludeTools: readonly string[];
+  readonly isolation?: "key" | "shared" | undefined;
   readonly timeoutSeconds?: number | undefined;
 }
 
@@ -47,6 +50,11 @@ export interface Sidecar {
   readonly alias: string;
   readonly agent: string;
   readonly server: Server;
+  /** What its agent may and may not use, as globs over the server's own names. */
+  readonly tools: readonly string[];
+  readonly deny: readonly string[];
+  /** The Docker network on which it has its alias. */
+  readonly network: string;
   /** Where the gateway reaches it. */
   readonly url: string;
   readonly port: number;
@@ -72,6 +80,10 @@ export interface Agent {
   readonly resources: Resources;
   /** The aliases of its sidecars. */
   readonly grants: readonly string[];
+  /** Globs over models' names. Absent for every model. */
+  readonly models?: readonly string[] | undefined;
+  /** In dollars. */
+  readonly budget?: number | undefined;
   /** Absent for an agent that is started elsewhere. */
   readonly container?: AgentContainer | undefined;
 }
@@ -101,7 +113,8 @@ export interface Plan {
   readonly registry: string;
   readonly out: string;
   readonly dockerRegistry?: string | undefined;
-  readonly networks: { readonly infra: string; readonly shared: string };
+  /** Sidecars are on `infra` and `shared` only where the operator has asked for that, with `haveSidecars`. */
+  readonly networks: { readonly infra: string; readonly shared: string; readonly haveSidecars: boolean };
   readonly gateway: Gateway;
   readonly agents: readonly Agent[];
   /** Each server that some agent uses, once. */

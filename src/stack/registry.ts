@@ -3,6 +3,7 @@ import { readdir, realpath, stat } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
 import { resolvePath } from "../config/home.ts";
 import type { Environment } from "../config/model.ts";
+import { reviewToolNames } from "./access.ts";
 import * as kinds from "./fields.ts";
 import type { Server } from "./plan.ts";
 import { openOrExplain, type SourceFile } from "./source-file.ts";
@@ -17,6 +18,9 @@ const ENTRY = {
   requires_build_artifacts: kinds.flag,
   read_only: kinds.flag,
   plan_tools: kinds.names,
+  include_tools: kinds.names,
+  exclude_tools: kinds.names,
+  isolation: kinds.oneOf(["key", "shared"]).optional(),
   timeout_seconds: kinds.seconds,
 };
 
@@ -56,6 +60,10 @@ export async function readRegistry(folder: string, used: ReadonlySet<string>, en
 
 async function readServer(file: SourceFile, isUsed: boolean, env: Environment): Promise<Server | undefined> {
   const { name, image, url, ...entry } = file.fields([], ENTRY);
+  file.refuseBlank(["include_tools"]);
+  for (const field of ["include_tools", "exclude_tools"] as const) {
+    reviewToolNames(file, field, entry[field] ?? [], name ?? "server");
+  }
   const origin =
     image && (isDockerfilePath(image) ? await built(file, image, name ?? "server", isUsed, env) : pulled(file, image));
   if (!name || !origin || !url) return undefined;
@@ -69,6 +77,9 @@ async function readServer(file: SourceFile, isUsed: boolean, env: Environment): 
     requiresBuildArtifacts: entry.requires_build_artifacts ?? false,
     readOnly: entry.read_only ?? false,
     planTools: entry.plan_tools ?? [],
+    includeTools: entry.include_tools,
+    excludeTools: entry.exclude_tools ?? [],
+    isolation: entry.isolation,
     timeoutSeconds: entry.timeout_seconds,
   };
 }

@@ -4,8 +4,9 @@ import type { Path } from "../config/document.ts";
 import { didYouMean } from "../errors/suggest.ts";
 import { GATEWAY_VARIABLES } from "./build-plan.ts";
 import type { AgentEntry } from "./configuration.ts";
+import { exposure } from "./guarded.ts";
 import { LONGEST_DNS_LABEL, sidecarAlias, sidecarService } from "./names.ts";
-import { GATEWAY_SERVICE, type Mount, type Sidecar } from "./plan.ts";
+import { GATEWAY_SERVICE, type Mount, type Plan } from "./plan.ts";
 import type { Registry } from "./registry.ts";
 import type { SourceFile } from "./source-file.ts";
 
@@ -63,7 +64,7 @@ export function reviewNames(file: SourceFile, agents: readonly AgentEntry[]): vo
 export function reviewVariables(file: SourceFile, agents: readonly AgentEntry[]): void {
   for (const { name, environment } of agents.filter(({ image }) => image)) {
     for (const variable of ["OSS_CRS_NAME", ...Object.keys(GATEWAY_VARIABLES)]) {
-      if (variable in environment) file.warn([name, "additional_env", variable], "is ignored; the stack sets it");
+      if (variable in environment) file.fault([name, "additional_env", variable], "is set by the stack; remove it");
     }
   }
 }
@@ -74,25 +75,27 @@ export type MountCheck = "none" | "render" | "run";
 export function reviewMounts(
   file: SourceFile,
   agents: readonly AgentEntry[],
-  sidecars: readonly Sidecar[],
+  plan: Omit<Plan, "warnings">,
   sourceOnly: boolean,
   check: MountCheck,
 ): void {
-  for (const { agent, server, mounts } of sidecars) {
+  for (const { agent, server, mounts } of plan.sidecars) {
     const index = agents.find(({ name }) => name === agent)?.servers.indexOf(server.name) ?? 0;
     for (const mount of mounts) {
-      const problem = mountProblem(mount, agent, sourceOnly, check);
+      const problem = mountProblem(plan, mount, agent, sourceOnly, check);
       if (problem) file.fault([agent, "mcp_servers", index], `${server.name} ${problem}`);
     }
   }
 }
 
 function mountProblem(
-  { kind, hostPath }: Mount,
+  plan: Omit<Plan, "warnings">,
+  mount: Mount,
   agent: string,
   sourceOnly: boolean,
   check: MountCheck,
 ): string | undefined {
+  const { kind, hostPath } = mount;
   const { needs, flag } = {
     source: { needs: "requires the target source", flag: "--target-source DIR" },
     build: { needs: "requires build output", flag: `--build-out ${agent}=DIR` },
@@ -102,6 +105,8 @@ function mountProblem(
     return `${needs}, which a source-only run lacks; drop the server or --source-only`;
   if (check === "none") return undefined;
   if (hostPath === undefined) return kind === "source" && check === "render" ? undefined : `${needs}; give ${flag}`;
+  const exposed = exposure(plan, mount);
+  if (exposed) return `${needs}, and ${exposed}, which an agent must not reach; give another ${flag}`;
   const found = kindOf(hostPath);
   // Rendering makes the rebuild folder.
   if (found === "folder" || (found === "nothing" && kind === "rebuild")) return undefined;

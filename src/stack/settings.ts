@@ -29,6 +29,9 @@ export interface StackOptions {
   readonly llmCli?: string | undefined;
   /** `[HOST:]PORT`. */
   readonly publish?: string | undefined;
+  readonly shareNetworks?: boolean | undefined;
+  /** What is to be rendered. Without it, the stack is to run with its own gateway. */
+  readonly format?: string | undefined;
   readonly cwd?: string | undefined;
   readonly env?: Environment | undefined;
 }
@@ -43,6 +46,7 @@ export interface Settings extends Pick<Gateway, "publish" | "llm"> {
   readonly buildOut: ReadonlyMap<string, string>;
   readonly rebuildOut: string;
   readonly sourceOnly: boolean;
+  readonly shareNetworks: boolean;
   readonly cgroupParents: ReadonlyMap<string, string>;
 }
 
@@ -83,6 +87,7 @@ export function readSettings(
     buildOut: new Map(buildOut.map(([agent, path]) => [agent, resolvePath(path, cwd, env)])),
     rebuildOut: absolute("--rebuild-out", options.rebuildOut) ?? join(out, REBUILD_FOLDER),
     sourceOnly: options.sourceOnly ?? false,
+    shareNetworks: options.shareNetworks ?? false,
     cgroupParents: byAgent("--cgroup-parent", options.cgroupParent, [...names, INFRA], faults),
     publish: options.publish === undefined ? undefined : readPublish(options.publish, faults),
     llm: readLlm(options, agents, faults),

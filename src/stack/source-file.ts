@@ -60,20 +60,27 @@ export class SourceFile {
     return data;
   }
 
-  /** An unknown field may belong to a newer OSS-CRS, so only a near miss of a known one is a fault. */
+  /** An unknown field may be a restriction, so it is a fault. One that starts with `x-` is the user's own. */
   fields<S extends Shape>(path: Path, shape: S): Values<S> {
     const entry = this.at(path);
     if (!isFields(entry)) {
       this.fault(path, `must be a map of fields such as ${Object.keys(shape).slice(0, 2).join(" and ")}`);
       return {};
     }
-    for (const key of Object.keys(entry).filter((key) => !Object.hasOwn(shape, key))) {
-      const hint = didYouMean(key.toLowerCase(), Object.keys(shape));
-      if (hint) this.fault([...path, key], `is not a known field.${hint}`);
-      else this.warn([...path, key], "is not a known field, and is ignored");
+    const known = Object.keys(shape);
+    for (const key of Object.keys(entry).filter((key) => !known.includes(key) && !key.startsWith("x-"))) {
+      const hint =
+        didYouMean(key.toLowerCase(), known) ||
+        ` Nothing would enforce it. Use one of ${known.join(", ")}; or, for a note, rename it x-${key}`;
+      this.fault([...path, key], `is not a known field.${hint}`);
     }
     const values = Object.entries(shape).map(([key, schema]) => [key, this.field([...path, key], schema)]);
     return Object.fromEntries(values);
+  }
+
+  /** Where leaving a field out allows everything, a blank one may have been meant to allow nothing. */
+  refuseBlank(path: Path): void {
+    if (this.at(path) === null) this.fault(path, "is blank; write [] for none, or remove it for all");
   }
 
   fault(path: Path, message: string): void {

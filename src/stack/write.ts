@@ -1,11 +1,11 @@
 import { existsSync, readFileSync } from "node:fs";
 import { chmod, mkdir, readdir, realpath, writeFile } from "node:fs/promises";
-import { dirname, join } from "node:path";
+import { dirname, join, relative, resolve } from "node:path";
 import { KEY_FORM, KEY_RULE, newSecret } from "../config/key-form.ts";
 import { readTextFile } from "../config/text-file.ts";
 import { writeWhole } from "../config/write-whole.ts";
 import { messageOf, ToolrackError } from "../errors/index.ts";
-import { ADMIN_KEY_FILE, KEYS_FOLDER } from "./layout.ts";
+import { ADMIN_KEY_FILE, KEYS_FOLDER, OWNER_NOTE } from "./layout.ts";
 import type { Plan } from "./plan.ts";
 import type { Rendering } from "./render/index.ts";
 import { HEADER } from "./render/yaml.ts";
@@ -18,6 +18,7 @@ export async function writeRendering(plan: Plan, rendering: Rendering): Promise<
   const files = Object.entries(rendering.files).map(([name, text]) => ({ path: join(plan.out, name), text }));
   const keys = rendering.keys.map((name) => join(plan.out, name));
   if (await isSame(plan.out, plan.registry)) refuse(`${plan.out} is the registry`);
+  await guardOtherStack(plan);
   for (const { path, text } of files) await guardFile(path, text, plan);
   const secrets = Object.entries(rendering.withKeys ?? {}).map(([name, render]) => ({
     path: join(plan.out, name),
@@ -27,6 +28,7 @@ export async function writeRendering(plan: Plan, rendering: Rendering): Promise<
   for (const path of keys) await guardKey(path);
   try {
     await makeOutputFolder(plan.out);
+    await writeWhole(join(plan.out, OWNER_NOTE), relative(plan.out, plan.file), OWNER_FILE);
     for (const path of keys) await keepKey(path);
     for (const folder of rendering.folders) await mkdir(folder, { recursive: true });
     for (const { path, text } of files) await writeWhole(path, text, OWNER_FILE);
@@ -46,6 +48,14 @@ function refuse(cause: string): never {
 
 async function isSame(one: string, other: string): Promise<boolean> {
   return existsSync(one) && existsSync(other) && (await realpath(one)) === (await realpath(other));
+}
+
+/** Two stacks in one folder would replace each other's files and share keys. One that was renamed keeps the folder. */
+async function guardOtherStack({ out, file }: Plan): Promise<void> {
+  const note = await readTextFile(join(out, OWNER_NOTE));
+  if ("problem" in note) return;
+  const owner = resolve(out, note.text);
+  if (existsSync(owner) && !(await isSame(owner, file))) refuse(`${out} has the files and keys of the stack ${owner}`);
 }
 
 async function guardFile(path: string, text: string, plan: Plan): Promise<void> {

@@ -20,6 +20,7 @@ export function declareStackCommands(program: Command): void {
     .option("--namespace <name>", "the objects' namespace")
     .option("--replicas <count>", "how many gateways (default: 1)", wholeNumber(1, 9999))
     .option("--database-secret <name>", 'the Secret whose "url" is that of PostgreSQL')
+    .option("--store-claim <name>", "a claim of your own for the gateway's store, where there is no database")
     .option("--source-claim <name>", "the claim that holds the source")
     .option("--build-claim <agent=name>", "the claim that holds an agent's build output; repeatable", repeated)
     .option("--rebuild-claim <name>", "the shared claim for rebuilds")
@@ -54,6 +55,7 @@ function withStackFlags(command: Command): Command {
     .option("--llm-url <url>", "the model upstream")
     .option("--llm-key-env <name>", "the variable that holds the model upstream's key")
     .option("--llm-cli <command>", "the command that the prompt note names")
+    .option("--share-networks", "put every sidecar on the shared networks, where it is reached without a key")
     .option("--publish <[host:]port>", "publish the gateway's port, on loopback unless a host is given")
     .option(
       "--base-image <image>",

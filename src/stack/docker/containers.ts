@@ -1,8 +1,9 @@
 /** What runs is found by Compose's labels, so none of this depends on a file that may have changed since. */
 
+import { existsSync, realpathSync } from "node:fs";
 import { join } from "node:path";
 import { ToolrackError } from "../../errors/index.ts";
-import { COMPOSE_FILE } from "../layout.ts";
+import { COMPOSE_FILE, HOME_VOLUME } from "../layout.ts";
 import { GATEWAY_SERVICE, type Plan } from "../plan.ts";
 import { attempt, docker } from "./client.ts";
 
@@ -29,6 +30,7 @@ const LOG_LINES = 15;
 const CRASH_LOOP_RESTARTS = 3;
 const PROJECT_LABEL = "com.docker.compose.project";
 const ONE_OFF_LABEL = "com.docker.compose.oneoff";
+const OWNER_LABEL = "toolrack.stack-file";
 
 const ofProject = (project: string): string[] => ["--filter", `label=${PROJECT_LABEL}=${project}`];
 const words = (text: string): string[] => text.match(/\S+/g) ?? [];
@@ -67,6 +69,24 @@ export async function requireOwnProject({ name, out }: Pick<Plan, "name" | "out"
   if (containers.length === 0 || containers.some(isOurs)) return;
   const message = `The Compose project ${name} runs from ${containers[0]?.file} and is not this stack. Choose another --name.`;
   throw new ToolrackError("usage", message);
+}
+
+/** Folders of one name give their stacks one name, and so one store. A stack that has moved keeps its own. */
+export async function requireOwnStore({ name, file }: Pick<Plan, "name" | "file">): Promise<void> {
+  const format = `{{index .Labels "${OWNER_LABEL}"}}`;
+  const { stdout } = await attempt(["docker", "volume", "inspect", "--format", format, `${name}_${HOME_VOLUME}`]);
+  const owner = stdout.trim();
+  if (!existsSync(owner) || (existsSync(file) && realpathSync(owner) === realpathSync(file))) return;
+  throw new ToolrackError(
+    "usage",
+    `The name ${name} and its store belong to the stack ${owner}. Choose another --name.`,
+  );
+}
+
+/** Makes the volume as Compose would, with its owner noted. Docker leaves one that exists as it is. */
+export async function createStore({ name, file }: Pick<Plan, "name" | "file">): Promise<void> {
+  const labels = [`${PROJECT_LABEL}=${name}`, `com.docker.compose.volume=${HOME_VOLUME}`, `${OWNER_LABEL}=${file}`];
+  await docker("volume", "create", ...labels.flatMap((label) => ["--label", label]), `${name}_${HOME_VOLUME}`);
 }
 
 /** Nothing for a container that runs, or may still come up. */

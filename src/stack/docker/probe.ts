@@ -17,15 +17,24 @@ export interface Finding {
   readonly error?: string;
 }
 
-/** A finding for each target, in order. */
-export type Probe = (targets: readonly Target[], patienceMs: number) => Promise<Finding[]>;
+/** A finding for each sidecar, in order. */
+export type Probe = (sidecars: readonly Sidecar[], patienceMs: number) => Promise<Finding[]>;
 
 const PROGRAM = `${INSTALLED_AT}/dist/stack/docker/probe-main.js`;
 
-/** Whether each port is open, seen from a container that lasts for the one question. */
-export function portProbe({ name, networks, gateway }: Plan): Probe {
-  const flags = ["--rm", "--network", networks.infra, ...oneOffLabels(name), "--entrypoint", "node"];
-  return probeWith(["docker", "run", ...flags, gateway.image], false);
+/** Whether each port is open, seen from a container on each network that lasts for the one question. */
+export function portProbe({ name, gateway }: Plan): Probe {
+  return async (sidecars, patienceMs) => {
+    const findings = new Map<Sidecar, Finding | undefined>();
+    const probeNetwork = async (network: string): Promise<void> => {
+      const flags = ["--rm", "--network", network, ...oneOffLabels(name), "--entrypoint", "node"];
+      const asked = sidecars.filter((sidecar) => sidecar.network === network);
+      const found = await probeWith(["docker", "run", ...flags, gateway.image], false)(asked, patienceMs);
+      for (const [index, sidecar] of asked.entries()) findings.set(sidecar, found[index]);
+    };
+    await Promise.all([...new Set(sidecars.map(({ network }) => network))].map(probeNetwork));
+    return sidecars.map((sidecar) => findings.get(sidecar) ?? {});
+  };
 }
 
 /** How many tools the gateway lists for each, asked from inside its container so that no port need be published. */

@@ -4,7 +4,7 @@ import type { Plan } from "../plan.ts";
 import { findStackFile, readSettings, type StackOptions } from "../settings.ts";
 
 /** Which stack the flags mean, without reading its configuration, which may be broken or gone by now. */
-export function locateProject({ file, name, out }: StackOptions): Pick<Plan, "name" | "out"> {
+export function locateProject({ file, name, out }: StackOptions): Pick<Plan, "name" | "out" | "file"> {
   const faults: string[] = [];
   const path = name !== undefined && file === undefined ? join(process.cwd(), "compose.yaml") : findStackFile({ file });
   const settings = readSettings({ ...(name !== undefined && { name }), out }, path, [], faults);

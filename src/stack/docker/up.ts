@@ -5,7 +5,15 @@ import { ToolrackError } from "../../errors/index.ts";
 import { COMPOSE_FILE } from "../layout.ts";
 import type { Plan, Sidecar } from "../plan.ts";
 import { attempt, type Command, findCompose, hasImage } from "./client.ts";
-import { type Container, containersOf, lastLogLines, requireOwnProject, whyDead } from "./containers.ts";
+import {
+  type Container,
+  containersOf,
+  createStore,
+  lastLogLines,
+  requireOwnProject,
+  requireOwnStore,
+  whyDead,
+} from "./containers.ts";
 import { type Finding, type Probe, portProbe, toolProbe } from "./probe.ts";
 
 /** The longest that slow sidecars keep the gateway, and with it the quick ones, from serving. */
@@ -34,7 +42,9 @@ type Causes = Map<string, string>;
 export async function startStack(plan: Plan, timeoutSeconds: number, tell: (line: string) => void): Promise<Started> {
   const compose: Command = [...(await findCompose()), "-p", plan.name, "-f", join(plan.out, COMPOSE_FILE)];
   await requireOwnProject(plan);
+  await requireOwnStore(plan);
   if (!(await hasImage(plan.gateway.image))) throw new ToolrackError("docker_failed", notPrepared(plan.gateway.image));
+  await createStore(plan);
   const causes: Causes = new Map();
   for (const { service, server } of plan.sidecars) {
     if (server.build && !(await hasImage(server.image))) causes.set(service, notPrepared(server.image));

@@ -1,7 +1,10 @@
 import { ToolrackError } from "../../errors/index.ts";
 import type { Mount, Plan } from "../plan.ts";
+import type { StackOptions } from "../settings.ts";
 import { objectName } from "./names.ts";
 
+/** The part of the name of the claim that is rendered. */
+export const STORE = "store";
 const NAMESPACE = /^[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?$/;
 const OBJECT = /^(?=.{1,253}$)[a-z0-9]+(?:(?:\.|-+)[a-z0-9]+)*$/;
 
@@ -9,6 +12,7 @@ export interface ClusterOptions {
   readonly namespace?: string | undefined;
   readonly replicas?: number | undefined;
   readonly databaseSecret?: string | undefined;
+  readonly storeClaim?: string | undefined;
   readonly sourceClaim?: string | undefined;
   /** Each is `AGENT=CLAIM`. */
   readonly buildClaim?: readonly string[] | undefined;
@@ -21,11 +25,13 @@ export interface Cluster {
   readonly replicas: number;
   /** Several replicas always have one, since each would otherwise keep keys of its own. */
   readonly databaseSecret: string | undefined;
+  /** Where the store is without a database. The stack makes the claim unless the operator names one. */
+  readonly store: { readonly claim: string; readonly isRendered: boolean } | undefined;
   claimFor(kind: Mount["kind"], agent: string): string;
 }
 
-export function readCluster({ name, agents }: Plan, options: ClusterOptions): Cluster {
-  const { namespace, replicas = 1, sourceClaim, rebuildClaim, buildClaim = [] } = options;
+export function readCluster({ name, agents, sidecars }: Plan, options: ClusterOptions & StackOptions): Cluster {
+  const { namespace, replicas = 1, storeClaim, sourceClaim, rebuildClaim, buildClaim = [] } = options;
   const faults: string[] = [];
   const check = (flag: string, value: string | undefined, form = OBJECT): void => {
     if (value === undefined || form.test(value)) return;
@@ -33,6 +39,7 @@ export function readCluster({ name, agents }: Plan, options: ClusterOptions): Cl
   };
   check("--namespace", namespace, NAMESPACE);
   check("--database-secret", options.databaseSecret);
+  check("--store-claim", storeClaim);
   check("--source-claim", sourceClaim);
   check("--rebuild-claim", rebuildClaim);
   const builds = new Map<string, string>();
@@ -44,15 +51,19 @@ export function readCluster({ name, agents }: Plan, options: ClusterOptions): Cl
     else check("--build-claim", claim);
     builds.set(agent, claim);
   }
-  if (faults.length > 0) throw new ToolrackError("usage", faults.join("\n"));
-
-  return {
-    namespace,
-    replicas,
-    databaseSecret: options.databaseSecret ?? (replicas > 1 ? objectName(name, "database") : undefined),
-    claimFor(kind, agent) {
-      if (kind === "build") return builds.get(agent) ?? objectName(name, `${agent}-build`);
-      return (kind === "source" ? sourceClaim : rebuildClaim) ?? objectName(name, kind);
-    },
+  const claimFor: Cluster["claimFor"] = (kind, agent) => {
+    if (kind === "build") return builds.get(agent) ?? objectName(name, `${agent}-build`);
+    return (kind === "source" ? sourceClaim : rebuildClaim) ?? objectName(name, kind);
   };
+  const databaseSecret = options.databaseSecret ?? (replicas > 1 ? objectName(name, "database") : undefined);
+  const store = databaseSecret ? undefined : { claim: storeClaim ?? objectName(name, STORE), isRendered: !storeClaim };
+  if (storeClaim && !store) faults.push("--store-claim: is for one replica with no database; remove it");
+  if (sidecars.some(({ agent, mounts }) => mounts.some(({ kind }) => claimFor(kind, agent) === store?.claim))) {
+    faults.push(`--store-claim: a sidecar mounts ${store?.claim} too, and could read the store; name another claim`);
+  }
+  if (options.cgroupParent?.length) {
+    faults.push("--cgroup-parent: Kubernetes cannot apply it; remove it, and set the limits with cpuset and memory");
+  }
+  if (faults.length > 0) throw new ToolrackError("usage", faults.join("\n"));
+  return { namespace, replicas, databaseSecret, store, claimFor };
 }

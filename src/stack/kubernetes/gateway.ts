@@ -4,6 +4,7 @@ import { ADMIN_KEY_FILE, GATEWAY_CONFIG_FILE, GATEWAY_FOLDER, GATEWAY_HOME, keyF
 import { GATEWAY_PORT, GATEWAY_SERVICE, type Plan } from "../plan.ts";
 import { gatewayConfig } from "../render/gateway-config.ts";
 import { toYaml } from "../render/yaml.ts";
+import { STORE } from "./cluster.ts";
 import {
   deployment,
   imageOf,
@@ -23,6 +24,7 @@ const READABLE_BY_GROUP = 0o440;
 const LINGER_SECONDS = 5;
 /** That, the 25 s that calls under way get, and time to write the last audit rows. */
 const GRACE_SECONDS = 40;
+const STORE_SIZE = "5Gi";
 const PROBE_SECONDS = 5;
 const REQUIRE_DATABASE =
   'if (!process.env.TOOLRACK_DATABASE_URL.trim()) { console.error("The url in the Secret", process.argv[1], "is empty."); process.exit(1) }';
@@ -56,14 +58,16 @@ export function gatewayObjects(target: Target): Fields[] {
     unhealthyPodEvictionPolicy: "AlwaysAllow",
     selector: { matchLabels: labelsOf(target, GATEWAY_SERVICE) },
   };
-  const { replicas, databaseSecret } = target.cluster;
-  // Without a database, an old and a new pod would serve side by side from two stores.
+  const { replicas, databaseSecret, store } = target.cluster;
+  // A claim attaches to one node, so a new pod on another would wait for ever for the old one to go.
   const strategy = databaseSecret ? "RollingUpdate" : "Recreate";
+  const claim = { accessModes: ["ReadWriteOnce"], resources: { requests: { storage: STORE_SIZE } } };
   return [
     object(target, "v1", "ConfigMap", GATEWAY_SERVICE, { data: { [GATEWAY_CONFIG_FILE]: config } }),
     deployment(target, GATEWAY_SERVICE, { replicas, strategy, template }),
     service(target, GATEWAY_SERVICE, GATEWAY_PORT),
     object(target, "policy/v1", "PodDisruptionBudget", GATEWAY_SERVICE, { spec: budget }),
+    ...(store?.isRendered ? [object(target, "v1", "PersistentVolumeClaim", STORE, { spec: claim })] : []),
   ];
 }
 
@@ -141,7 +145,9 @@ function podSpec(target: Target): Fields {
       runAsNonRoot: true,
       runAsUser: USER,
       runAsGroup: USER,
+      // A new volume belongs to root. It is given to the group once, so that the store's files stay their owner's alone.
       fsGroup: USER,
+      fsGroupChangePolicy: "OnRootMismatch",
       seccompProfile: RESTRICTED.seccompProfile,
     },
     initContainers: cluster.databaseSecret && [databaseCheck],
@@ -151,7 +157,10 @@ function podSpec(target: Target): Fields {
         name: "config",
         projected: { defaultMode: READABLE_BY_GROUP, sources: [{ configMap: { name } }, { secret: { name, items } }] },
       },
-      { name: "home", emptyDir: {} },
+      {
+        name: "home",
+        ...(cluster.store ? { persistentVolumeClaim: { claimName: cluster.store.claim } } : { emptyDir: {} }),
+      },
     ],
   };
 }

@@ -19,7 +19,7 @@ import {
 } from "./parts.ts";
 
 /** Other people's images may need root, so they get no more than Compose asks of them. */
-const NO_NEW_PRIVILEGES = { allowPrivilegeEscalation: false };
+const NO_NEW_PRIVILEGES = { allowPrivilegeEscalation: false, capabilities: { drop: ["NET_RAW"] } };
 const HIGHEST_ID = 2 ** 31 - 1;
 const AWAIT_TOOLS = `${INSTALLED_AT}/dist/stack/kubernetes/await-tools-main.js`;
 
@@ -74,8 +74,17 @@ function storageOf({ cluster }: Target, { agent, mounts }: Sidecar): { volumes: 
   };
 }
 
+/** Nothing calls an agent, so no other agent or sidecar may. */
+export function agentObjects(target: Target, agent: Agent, container: AgentContainer): Fields[] {
+  const closed = { podSelector: { matchLabels: labelsOf(target, container.service) }, policyTypes: ["Ingress"] };
+  return [
+    object(target, "networking.k8s.io/v1", "NetworkPolicy", container.service, { spec: closed }),
+    agentJob(target, agent, container),
+  ];
+}
+
 /** A Job, since an agent that has finished its work stays finished. */
-export function agentJob(
+function agentJob(
   target: Target,
   agent: Agent,
   { service: part, entrypoint, command, ...rest }: AgentContainer,

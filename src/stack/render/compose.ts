@@ -2,6 +2,7 @@ import { hash } from "node:crypto";
 import { join } from "node:path";
 import type { Fields } from "../../config/document.ts";
 import { ToolrackError } from "../../errors/index.ts";
+import { type Cover, coversFor } from "../guarded.ts";
 import {
   ADMIN_KEY_FILE,
   AGENT_KEY_PATH,
@@ -9,6 +10,7 @@ import {
   GATEWAY_CONFIG_FILE,
   GATEWAY_FOLDER,
   GATEWAY_HOME,
+  HOME_VOLUME,
   KEYS_FOLDER,
   keyFile,
   SOURCE_FOLDER,
@@ -18,7 +20,6 @@ import { gatewayConfig } from "./gateway-config.ts";
 import type { Rendering } from "./index.ts";
 import { toYaml } from "./yaml.ts";
 
-const HOME_VOLUME = "gateway-home";
 const DOCKER_HOST_NAME = "host.docker.internal";
 const HEALTH_PROBE = `fetch('http://127.0.0.1:${GATEWAY_PORT}/healthz').then((r) => process.exit(r.ok ? 0 : 1), () => process.exit(1))`;
 
@@ -26,7 +27,7 @@ export function renderCompose(plan: Plan): Rendering {
   const config = toYaml(gatewayConfig(plan));
   const running = plan.agents.flatMap((agent) => (agent.container ? [{ agent, ...agent.container }] : []));
   const { infra, shared } = plan.networks;
-  const networks = [infra, shared, ...running.map(({ network }) => network)];
+  const networks = [...new Set([shared, ...[...plan.sidecars, ...running].map(({ network }) => network)])];
   const project = {
     name: plan.name,
     services: Object.fromEntries([
@@ -64,6 +65,8 @@ function gatewayService({ gateway, out }: Plan, networks: readonly string[], con
     user: "0:0",
     cap_drop: ["ALL"],
     cap_add: ["DAC_OVERRIDE"],
+    // It is on every network, and must not be a router between them.
+    sysctls: { "net.ipv4.ip_forward": "0" },
     // The gateway gives calls under way 25 s to finish.
     stop_grace_period: "30s",
     environment: {
@@ -92,15 +95,15 @@ function gatewayService({ gateway, out }: Plan, networks: readonly string[], con
   };
 }
 
-function sidecarService(
-  { networks, out }: Plan,
-  { service, alias, server, resources, environment, mounts }: Sidecar,
-): Fields {
+function sidecarService(plan: Plan, sidecar: Sidecar): Fields {
+  const { networks, out } = plan;
+  const { service, alias, server, network, resources, environment, mounts } = sidecar;
   const volumes = mounts.map(({ kind, hostPath, target, readOnly }) => {
     if (kind === "source") return bind(hostPath ?? join(out, SOURCE_FOLDER), target, readOnly);
     if (hostPath === undefined) throw new ToolrackError("usage", `${service} has no folder to mount at ${target}.`);
     return bind(hostPath, target, readOnly);
   });
+  volumes.push(...mounts.flatMap((mount) => coversFor(plan, mount)).map(cover));
   return {
     image: server.image,
     pull_policy: server.build && "never",
@@ -109,7 +112,10 @@ function sidecarService(
     environment,
     volumes: volumes.length > 0 ? volumes : undefined,
     // A URL's host is lowercase, and older engines match an alias by its exact case.
-    networks: { [networks.infra]: { aliases: [...new Set([alias, alias.toLowerCase()])] }, [networks.shared]: {} },
+    networks: {
+      [network]: { aliases: [...new Set([alias, alias.toLowerCase()])] },
+      ...(networks.haveSidecars && { [networks.shared]: {} }),
+    },
   };
 }
 
@@ -130,7 +136,12 @@ function agentService({ gateway, out }: Plan, agent: Agent, container: AgentCont
 
 function confinement({ cgroupParent, cpuset, memory }: Resources, restart: string): Fields {
   const limits = cgroupParent === undefined ? { cpuset, mem_limit: memory } : { cgroup_parent: cgroupParent };
-  return { init: true, restart, security_opt: ["no-new-privileges:true"], ...limits };
+  // With raw sockets, a container could pose as another on its network, or send packets to a network that it is not on.
+  return { init: true, restart, cap_drop: ["NET_RAW"], security_opt: ["no-new-privileges:true"], ...limits };
+}
+
+function cover({ target, isFolder }: Cover): Fields {
+  return isFolder ? { type: "tmpfs", target, read_only: true } : bind("/dev/null", target, true);
 }
 
 /** The long syntax, in which a colon in a path is only a colon. */

@@ -4,10 +4,11 @@ import { keyFile } from "../layout.ts";
 import type { Agent, ModelUpstream, Plan, Sidecar } from "../plan.ts";
 
 /** The gateway's config, in Toolrack's own format. Key files are named relative to it. */
-export function gatewayConfig({ sidecars, agents, gateway }: Plan): ConfigInput {
+export function gatewayConfig(plan: Plan): ConfigInput {
+  const { sidecars, agents, gateway } = plan;
   return {
     servers: Object.fromEntries(sidecars.map((sidecar) => [sidecar.alias, serverEntry(sidecar)])),
-    agents: Object.fromEntries(agents.map((agent) => [agent.name, agentEntry(agent)])),
+    agents: Object.fromEntries(agents.map((agent) => [agent.name, agentEntry(agent, plan)])),
     llm: gateway.llm && llmEntry(gateway.llm),
   };
 }
@@ -19,12 +20,25 @@ function serverEntry({ url, server }: Sidecar): ServerInput {
     allow_all_keys: false,
     read_only: server.readOnly || undefined,
     plan_tools: server.planTools.length > 0 ? [...server.planTools] : undefined,
+    include_tools: server.includeTools && [...server.includeTools],
+    exclude_tools: server.excludeTools.length > 0 ? [...server.excludeTools] : undefined,
+    isolation: server.isolation,
     timeout_seconds: server.timeoutSeconds,
   };
 }
 
-function agentEntry({ name, grants, mode }: Agent): AgentInput {
-  return { tools: grants.map((alias) => `${alias}:*`), mode, key: { file: keyFile(name) } };
+function agentEntry({ name, mode, models = ["*"] }: Agent, { sidecars, gateway }: Plan): AgentInput {
+  const own = sidecars.filter(({ agent }) => agent === name);
+  const globs = (list: "tools" | "deny"): string[] =>
+    own.flatMap((sidecar) => sidecar[list].map((tool) => `${sidecar.alias}:${tool}`));
+  const deny = globs("deny");
+  return {
+    tools: globs("tools"),
+    deny: deny.length > 0 ? deny : undefined,
+    models: gateway.llm && [...models],
+    mode,
+    key: { file: keyFile(name) },
+  };
 }
 
 /** One upstream takes both families of request, as a LiteLLM does. */

@@ -1,7 +1,7 @@
 import { type ClusterOptions, readCluster } from "../kubernetes/cluster.ts";
 import { gatewayObjects, keyFilesOf, secretKeyOf } from "../kubernetes/gateway.ts";
 import { nameOf, object, type Target } from "../kubernetes/parts.ts";
-import { agentJob, sidecarObjects } from "../kubernetes/workloads.ts";
+import { agentObjects, sidecarObjects } from "../kubernetes/workloads.ts";
 import { GATEWAY_SERVICE, type Plan } from "../plan.ts";
 import type { StackOptions } from "../settings.ts";
 import type { Rendering } from "./index.ts";
@@ -12,7 +12,7 @@ export function renderKubernetes(plan: Plan, options: ClusterOptions & StackOpti
   const objects = [
     ...gatewayObjects(target),
     ...plan.sidecars.flatMap((sidecar) => sidecarObjects(target, sidecar)),
-    ...plan.agents.flatMap((agent) => (agent.container ? [agentJob(target, agent, agent.container)] : [])),
+    ...plan.agents.flatMap((agent) => (agent.container ? agentObjects(target, agent, agent.container) : [])),
   ];
   const keys = keyFilesOf(plan);
   return {
@@ -34,13 +34,11 @@ function warningsFor(target: Target, options: StackOptions): string[] {
   const claims = plan.sidecars.flatMap(({ agent, mounts }) => mounts.map(({ kind }) => cluster.claimFor(kind, agent)));
   const warnings = [
     claims.length > 0 && `the sidecars need these claims: ${[...new Set(claims)].join(", ")}`,
-    cluster.databaseSecret
-      ? `the gateway needs a Secret ${cluster.databaseSecret} whose "url" is PostgreSQL's`
-      : "the gateway's audit trail and any keys made later end with its pod; --database-secret keeps them",
+    cluster.databaseSecret && `the gateway needs a Secret ${cluster.databaseSecret} whose "url" is PostgreSQL's`,
     plan.gateway.llm?.keyEnv &&
       `the gateway needs a Secret ${nameOf(target, "llm")} whose "key" is the model upstream's`,
     plan.gateway.publish && "--publish: is not applied; expose the gateway's Service",
-    options.cgroupParent && "--cgroup-parent: is not applied; cpuset and memory are",
+    options.shareNetworks && "--share-networks: is not applied; only the gateway reaches a sidecar",
     options.targetSource && "--target-source: is not applied; use --source-claim",
     options.buildOut && "--build-out: is not applied; use --build-claim",
     options.rebuildOut && "--rebuild-out: is not applied; use --rebuild-claim",

@@ -8,6 +8,7 @@ const CLUSTER_FLAGS: Record<keyof ClusterOptions, string> = {
   namespace: "--namespace",
   replicas: "--replicas",
   databaseSecret: "--database-secret",
+  storeClaim: "--store-claim",
   sourceClaim: "--source-claim",
   buildClaim: "--build-claim",
   rebuildClaim: "--rebuild-claim",

@@ -1,0 +1,91 @@
+/** What a stack's files say of models, where the stack's own gateway is to serve them. */
+import { existsSync } from "node:fs";
+import { dirname } from "node:path";
+import * as z from "zod";
+import { isFields, type Path } from "../config/document.ts";
+import { matchesGlob } from "../config/glob.ts";
+import { resolvePath } from "../config/home.ts";
+import { isGlob } from "./access.ts";
+import type { AgentEntry } from "./configuration.ts";
+import * as kinds from "./fields.ts";
+import { INFRA } from "./plan.ts";
+import type { StackOptions } from "./settings.ts";
+import { openOrExplain, type SourceFile } from "./source-file.ts";
+
+const CONFIG_PATHS = [
+  ["llm_config", "litellm", "internal", "config_path"],
+  ["llm_config", "litellm_config"],
+];
+/** LiteLLM's settings that limit what a caller may do or spend. */
+const LIMIT = /budget|(^|_)[rt]pm|limit|parallel|guardrail|allow|block|banned|polic|callback|custom_auth|^include$/;
+const MODEL_LIST = z.array(z.looseObject({ model_name: kinds.text }, "must be a map"), "must be a list of models");
+
+/** The agents, each with no more models than the LiteLLM config lists. Also returns that config's own faults. */
+export async function reviewModels(
+  file: SourceFile,
+  agents: readonly AgentEntry[],
+  options: StackOptions,
+): Promise<{ agents: readonly AgentEntry[]; faults: readonly string[] }> {
+  const configPath = CONFIG_PATHS.find((path) => file.at(path));
+  const forLitellm = options.format === "litellm";
+  if ((forLitellm || options.llmUrl !== undefined) && file.at([INFRA, "llm_budget"])) {
+    file.fault([INFRA, "llm_budget"], "cannot be enforced, since a budget belongs to a key; move it to the agents");
+  }
+  if (forLitellm) return { agents, faults: [] };
+  if (options.llmUrl === undefined) {
+    // With no model routes nothing can be spent, so every budget and list of models is kept to.
+    for (const path of [configPath, ["llm_config", "litellm", "external"]]) {
+      if (path && file.at(path)) file.warn(path, "gives the agents no models; name the upstream with --llm-url");
+    }
+    return { agents, faults: [] };
+  }
+  for (const { name, budget, models } of agents) {
+    if (budget === undefined || models?.length === 0) continue;
+    file.fault(
+      [name, "llm_budget"],
+      "cannot be enforced, since the gateway does not count spending. Set the budget on the upstream's key and remove this field, or render with --format litellm",
+    );
+  }
+  const config = configPath && (await openLitellmConfig(file, configPath, options));
+  if (!config) return { agents, faults: [] };
+  for (const path of limitsIn(config.at([]), [])) {
+    config.fault(
+      path,
+      `cannot be enforced by the gateway. Point --llm-url at a LiteLLM that runs this file, and remove ${configPath.join(".")}`,
+    );
+  }
+  const listed = (config.field(["model_list"], MODEL_LIST) ?? []).map(({ model_name }) => model_name);
+  return {
+    agents: agents.map((agent) => ({ ...agent, models: inBoth(agent.models ?? ["*"], listed) })),
+    faults: config.faults,
+  };
+}
+
+/** OSS-CRS reads the path from the working folder. */
+async function openLitellmConfig(
+  file: SourceFile,
+  path: Path,
+  { cwd = process.cwd(), env = process.env }: StackOptions,
+): Promise<SourceFile | undefined> {
+  const written = file.field(path, kinds.text);
+  if (written === undefined) return undefined;
+  const fromCwd = resolvePath(written, cwd, env);
+  const config = await openOrExplain(existsSync(fromCwd) ? fromCwd : resolvePath(written, dirname(file.path), env));
+  if (typeof config !== "string") return config;
+  file.fault(path, `${config}. It lists the agents' models, so correct the path or remove it`);
+  return undefined;
+}
+
+function limitsIn(value: unknown, path: Path): Path[] {
+  if (Array.isArray(value)) return value.flatMap((item, index) => limitsIn(item, [...path, index]));
+  return Object.entries(isFields(value) ? value : {}).flatMap(([key, inner]) =>
+    LIMIT.test(key) ? [[...path, key]] : limitsIn(inner, [...path, key]),
+  );
+}
+
+/** The globs of each list that the other list covers whole. A `?` does not cover a `*`. */
+function inBoth(one: readonly string[], other: readonly string[]): string[] {
+  const covered = (globs: readonly string[], by: readonly string[]): string[] =>
+    globs.filter((glob) => by.some((wide) => !(isGlob(glob) && wide.includes("?")) && matchesGlob(wide, glob)));
+  return [...new Set([...covered(other, one), ...covered(one, other)])];
+}
