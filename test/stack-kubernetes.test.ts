@@ -91,6 +91,30 @@ it("never runs two gateways on separate stores, and rolls them when the config c
   expect(check("postgres://db/toolrack").status).toBe(0);
 });
 
+it("keeps the store on a claim that the gateway's user can write, unless there is a database", async () => {
+  const storeOf = async (...flags: string[]) => {
+    const { of } = await render(stack(), ...flags);
+    const { volumes, securityContext } = of("Deployment")[0].spec.template.spec;
+    expect(securityContext).toMatchObject({
+      fsGroup: securityContext.runAsGroup,
+      fsGroupChangePolicy: "OnRootMismatch",
+    });
+    return [
+      volumes[1].persistentVolumeClaim?.claimName,
+      of("PersistentVolumeClaim").map(({ metadata }) => metadata.name),
+    ];
+  };
+  expect(await storeOf()).toEqual(["demo-store", ["demo-store"]]);
+  expect(await storeOf("--store-claim", "mine")).toEqual(["mine", []]);
+  expect(await storeOf("--database-secret", "db")).toEqual([undefined, []]);
+});
+
+it("admits no connection to an agent's pod", async () => {
+  const { of } = await render(stack());
+  const matchLabels = of("Job")[0].spec.template.metadata.labels;
+  expect(of("NetworkPolicy")[1].spec).toEqual({ podSelector: { matchLabels }, policyTypes: ["Ingress"] });
+});
+
 it("holds an agent back until its sidecar's tools are listed", async () => {
   const cwd = stack();
   const { of, text } = await render(cwd);
@@ -134,6 +158,9 @@ it.each([
   ["no program", [undefined, { entrypoint: [], command: [] }], [], "Finder.entrypoint"],
   ["a claim with an empty label", [], ["--source-claim", "a..b"], "is no valid Kubernetes name"],
   ["two claims for a build", [], ["--build-claim=Finder=a", "--build-claim=Finder=b"], "given twice"],
+  ["a store that a sidecar mounts", [], ["--store-claim=a", "--source-claim=a"], "could read the store"],
+  ["a claim for the store of replicas", [], ["--store-claim=a", "--replicas=2"], "is for one replica"],
+  ["a cgroup", [], ["--cgroup-parent=Finder=/a"], "--cgroup-parent: Kubernetes cannot apply it"],
   ["replicas for Compose", [], ["--format=compose", "--replicas=2"], "--replicas goes with --format kubernetes"],
 ])("refuses %s, and writes nothing", async (_, settings, flags, message) => {
   const cwd = stack(...settings);

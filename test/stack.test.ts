@@ -98,12 +98,12 @@ describe("checking", () => {
     ]);
   });
 
-  it("accepts OSS-CRS's own fields, and warns that a budget is not enforced", async () => {
+  it("accepts OSS-CRS's own fields, without a warning", async () => {
     const agent = { source: { local_path: "." }, additional_env: null, llm_budget: 10 };
     const { warnings } = await loadStack({
       cwd: stack({ agent, top: { run_env: "local", docker_registry: "local" } }),
     });
-    expect(warnings).toEqual([expect.stringContaining("bug-finder.llm_budget: is not enforced")]);
+    expect(warnings).toEqual([]);
   });
 
   it("refuses a server that needs build output in a source-only run", async () => {
@@ -143,13 +143,13 @@ describe("checking", () => {
 });
 
 describe("rendering", () => {
-  it("gives a sidecar its name, limits, variables, networks and mounts", async () => {
+  it("gives a sidecar its name, limits, variables and mounts, and the shared networks when asked", async () => {
     const cwd = stack({
       server: { requires_source: true, requires_build_artifacts: true },
       files: { "s/a": "", "b/a": "" },
     });
     const { services, networks } = (
-      await render(cwd, { targetSource: "s", buildOut: ["bug-finder=b"], rebuildOut: "r" })
+      await render(cwd, { targetSource: "s", buildOut: ["bug-finder=b"], rebuildOut: "r", shareNetworks: true })
     ).yaml();
     expect(services["mcp-bug-finder-grep"]).toMatchObject({
       cpuset: "2-7",
@@ -269,10 +269,10 @@ describe("rendering", () => {
     await expect(render(cwd)).rejects.toThrow(/admin.key holds no key/);
   });
 
-  it("writes LiteLLM's servers and grants with no mount flags, and warns that plan mode is lost", async () => {
+  it("writes LiteLLM's servers and grants with no mount flags", async () => {
     const server = { transport: "streamable-http", requires_source: true, requires_build_artifacts: true };
-    const cwd = stack({ server, agent: { mode: "plan" }, top: { idle: LIMITS } });
-    const { stderr } = await runCli(["stack", "render", "--format", "litellm", "--out", "o"], { cwd });
+    const cwd = stack({ server, top: { idle: LIMITS } });
+    await runCli(["stack", "render", "--format", "litellm", "--out", "o"], { cwd });
     const read = (name) => parse(readFileSync(join(cwd, "o", name), "utf8"));
     expect(read("litellm.yaml").mcp_servers).toEqual({
       bug_finder_grep: { url: "http://bug_finder_grep:3101/sse", transport: "http", allow_all_keys: false },
@@ -281,7 +281,6 @@ describe("rendering", () => {
       "bug-finder": { object_permission: { mcp_servers: ["bug_finder_grep"] } },
       idle: { object_permission: { mcp_servers: [] } },
     });
-    expect(stderr).toContain("LiteLLM has no plan mode");
   });
 
   it("keeps any name and any argument as text, for readers of YAML 1.1 and 1.2", async () => {
@@ -298,11 +297,11 @@ describe("rendering", () => {
         JSON.stringify({ ...SETTINGS, [agent]: { ...user("grep"), image: "a", command } }),
       );
       const plan = await loadStack({ cwd });
-      const [{ service, url }] = plan.sidecars;
+      const [{ service, url, network }] = plan.sidecars;
       for (const version of ["1.1", "1.2"]) {
         const { services } = parse(RENDERERS.compose(plan).files["compose.yaml"], { version });
         expect(services[agent].command).toEqual(command.map((word) => word.split("$").join("$$")));
-        expect(services[service].networks[plan.networks.infra].aliases).toContain(new URL(url).hostname);
+        expect(services[service].networks[network].aliases).toContain(new URL(url).hostname);
       }
     });
     await fc.assert(property, { seed: 4, numRuns: 50 });

@@ -4,7 +4,7 @@ import { basename, dirname, isAbsolute, join, posix, relative, sep } from "node:
 import { KEYS_FOLDER } from "./layout.ts";
 import type { Mount, Plan } from "./plan.ts";
 
-type Places = Pick<Plan, "file" | "registry" | "out" | "servers">;
+type Places = Pick<Plan, "file" | "registry" | "out" | "modelsFile" | "servers">;
 
 export interface Cover {
   /** The path in the container. */
@@ -12,11 +12,12 @@ export interface Cover {
   readonly isFolder: boolean;
 }
 
-function guardedPlaces({ out, file, registry }: Places) {
+function guardedPlaces({ out, file, registry, modelsFile }: Places) {
   return [
     { path: out, what: "the stack's keys", isFolder: true },
     { path: file, what: "the stack's configuration", isFolder: false },
     { path: registry, what: "the registry", isFolder: true },
+    ...(modelsFile ? [{ path: modelsFile, what: "the list of models", isFolder: false }] : []),
   ];
 }
 

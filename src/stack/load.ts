@@ -23,7 +23,10 @@ export async function loadStack(options: StackOptions = {}, mounts: MountCheck =
   if (options.registry && !registry.exists)
     flagFaults.push(`--registry: ${registry.folder} is not a folder that can be read`);
   const models = await reviewModels(file, agents, options);
-  const plan = buildPlan({ ...configuration, agents: models.agents }, registry, settings);
+  const plan = {
+    ...buildPlan({ ...configuration, agents: models.agents }, registry, settings),
+    modelsFile: models.file,
+  };
 
   reviewServerLists(file, agents, registry);
   reviewNames(file, agents);

@@ -1,4 +1,4 @@
-/** What a stack's files say of models, where the stack's own gateway is to serve them. */
+/** What a stack's files say of models and spending is carried over, or is a fault. */
 import { existsSync } from "node:fs";
 import { dirname } from "node:path";
 import * as z from "zod";
@@ -20,27 +20,26 @@ const CONFIG_PATHS = [
 const LIMIT = /budget|(^|_)[rt]pm|limit|parallel|guardrail|allow|block|banned|polic|callback|custom_auth|^include$/;
 const MODEL_LIST = z.array(z.looseObject({ model_name: kinds.text }, "must be a map"), "must be a list of models");
 
-/** The agents, each with no more models than the LiteLLM config lists. Also returns that config's own faults. */
+/** The agents, each with no more models than the LiteLLM config lists. Also returns that config's path and faults. */
 export async function reviewModels(
   file: SourceFile,
   agents: readonly AgentEntry[],
   options: StackOptions,
-): Promise<{ agents: readonly AgentEntry[]; faults: readonly string[] }> {
+): Promise<{ agents: readonly AgentEntry[]; faults: readonly string[]; file?: string }> {
   const configPath = CONFIG_PATHS.find((path) => file.at(path));
   const forLitellm = options.format === "litellm";
   if ((forLitellm || options.llmUrl !== undefined) && file.at([INFRA, "llm_budget"])) {
     file.fault([INFRA, "llm_budget"], "cannot be enforced, since a budget belongs to a key; move it to the agents");
   }
-  if (forLitellm) return { agents, faults: [] };
-  if (options.llmUrl === undefined) {
-    // With no model routes nothing can be spent, so every budget and list of models is kept to.
+  if (!forLitellm && options.llmUrl === undefined) {
+    // With no model routes nothing can be spent, so no budget or list of models can be passed.
     for (const path of [configPath, ["llm_config", "litellm", "external"]]) {
       if (path && file.at(path)) file.warn(path, "gives the agents no models; name the upstream with --llm-url");
     }
     return { agents, faults: [] };
   }
   for (const { name, budget, models } of agents) {
-    if (budget === undefined || models?.length === 0) continue;
+    if (forLitellm || budget === undefined || models?.length === 0) continue;
     file.fault(
       [name, "llm_budget"],
       "cannot be enforced, since the gateway does not count spending. Set the budget on the upstream's key and remove this field, or render with --format litellm",
@@ -48,16 +47,15 @@ export async function reviewModels(
   }
   const config = configPath && (await openLitellmConfig(file, configPath, options));
   if (!config) return { agents, faults: [] };
-  for (const path of limitsIn(config.at([]), [])) {
-    config.fault(
-      path,
-      `cannot be enforced by the gateway. Point --llm-url at a LiteLLM that runs this file, and remove ${configPath.join(".")}`,
-    );
-  }
+  const wayOn = forLitellm
+    ? "is not carried over. Run LiteLLM with this file, add the rendered mcp_servers to it"
+    : "cannot be enforced by the gateway. Point --llm-url at a LiteLLM that runs this file";
+  for (const path of limitsIn(config.at([]), [])) config.fault(path, `${wayOn}, and remove ${configPath.join(".")}`);
   const listed = (config.field(["model_list"], MODEL_LIST) ?? []).map(({ model_name }) => model_name);
   return {
     agents: agents.map((agent) => ({ ...agent, models: inBoth(agent.models ?? ["*"], listed) })),
     faults: config.faults,
+    file: config.path,
   };
 }
 

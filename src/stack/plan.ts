@@ -112,6 +112,8 @@ export interface Plan {
   readonly file: string;
   readonly registry: string;
   readonly out: string;
+  /** The LiteLLM config that lists the agents' models, where one was read. */
+  readonly modelsFile?: string | undefined;
   readonly dockerRegistry?: string | undefined;
   /** Sidecars are on `infra` and `shared` only where the operator has asked for that, with `haveSidecars`. */
   readonly networks: { readonly infra: string; readonly shared: string; readonly haveSidecars: boolean };

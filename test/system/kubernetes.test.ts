@@ -83,7 +83,13 @@ it("accepts every object strictly, the gateway's pod as restricted, and no broke
   const objects = ["kubernetes-secrets.yaml", "kubernetes.yaml"]
     .flatMap((file) => parseAllDocuments(readFileSync(join(cwd, file), "utf8"), { version: "1.1" }))
     .map((document) => document.toJS());
-  expect(objects).toHaveLength(13);
+  expect(objects).toHaveLength(15);
+  await runCli(["stack", "render", "--format", "kubernetes", "--file", EXAMPLE, "--out", "lone", "--name", "lone"], {
+    cwd,
+  });
+  const lone = parseAllDocuments(readFileSync(join(cwd, "lone/kubernetes.yaml"), "utf8")).map((one) => one.toJS());
+  expect(lone.map(({ kind }) => kind)).toContain("PersistentVolumeClaim");
+  objects.push(...lone);
 
   for (const [name, level] of Object.entries({ fleet: "baseline", strict: "restricted" })) {
     await send("/api/v1/namespaces", { metadata: { name, labels: { "pod-security.kubernetes.io/enforce": level } } });
@@ -100,6 +106,7 @@ it("accepts every object strictly, the gateway's pod as restricted, and no broke
   for (const workload of workloads) expect(await create(podOf(workload), "fleet")).toMatchObject({ status: 201 });
   const [gateway, sidecar] = workloads;
   expect(await create(podOf(gateway), "strict")).toMatchObject({ status: 201 });
+  expect(await create(podOf(lone.find(({ kind }) => kind === "Deployment")), "strict")).toMatchObject({ status: 201 });
   expect(await create(podOf(sidecar), "strict")).toMatchObject({
     status: 403,
     text: expect.stringContaining("PodSecurity"),

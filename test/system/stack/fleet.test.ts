@@ -94,15 +94,21 @@ it("refuses the other agent's tools", async () => {
   expect(refused).toMatchObject({ code: 2, stdout: "", stderr: expect.stringMatching(/grant/) });
 });
 
-it("keeps an agent from reaching a sidecar directly, by name or by address", async () => {
+it("lets no agent, guest of the shared network or other agent's sidecar reach a sidecar directly", async () => {
   const networks = Object.values<{ IPAddress: string }>((await inspect(SSE)).NetworkSettings.Networks);
   const hosts = ["bug_finder_ast_grep", ...networks.map(({ IPAddress }) => IPAddress)];
   const knock = `net.connect(3101, process.argv[1], () => { console.log("open"); process.exit() }).on("error", () => {});
     setTimeout(() => { console.log("shut"); process.kill(process.pid, "SIGKILL") }, 1500)`;
   const from = (service: string) =>
     Promise.all(hosts.map(async (host) => (await inside(service, "node", "-e", knock, host)).stdout.trim()));
-  expect(await from("toolrack-gateway")).toEqual(["open", "open", "open"]);
-  expect(await from("bug-finder")).toEqual(["shut", "shut", "shut"]);
+  expect(await from("toolrack-gateway")).toEqual(["open", "open"]);
+  expect(await from("bug-finder")).toEqual(["shut", "shut"]);
+  expect(await from(HTTP)).toEqual(["shut", "shut"]);
+  const guest = (script: string, host: string) =>
+    engine.attempt("run", "--rm", "--init", "--network", "fleet-network", BASE_IMAGE, "node", "-e", script, host);
+  for (const host of hosts) expect((await guest(knock, host)).stdout).toBe("shut\n");
+  expect((await guest(knock.replace("3101", "4000"), "toolrack-gateway")).stdout).toBe("open\n");
+  expect((await inside("toolrack-gateway", "cat", "/proc/sys/net/ipv4/ip_forward")).stdout).toBe("0\n");
 });
 
 it("mounts the source and the build read-only, and the rebuild folder writable", async () => {
@@ -166,13 +172,48 @@ it("prints and follows logs", async () => {
   await finished;
 });
 
+/** A request to the gateway, from inside its container. */
+async function asAdmin(path: string, body?: object) {
+  const headers = {
+    authorization: `Bearer ${read(".toolrack-stack/admin.key").trim()}`,
+    "content-type": "application/json",
+  };
+  const request = JSON.stringify({ headers, ...(body && { method: "POST", body: JSON.stringify(body) }) });
+  const script = "fetch(process.argv[1], JSON.parse(process.argv[2])).then((r) => r.text()).then(console.log)";
+  return (await inside("toolrack-gateway", "node", "-e", script, `http://127.0.0.1:4000${path}`, request)).stdout;
+}
+
+it("keeps its store through down and an edit, enforces the edit, and hides its files in a mounted folder", async () => {
+  const { key } = JSON.parse(await asAdmin("/key/generate", { key_alias: "made-later", agent: "patcher" }));
+  expect((await stack("down")).code).toBe(0);
+  const configuration = parse(read("compose.yaml"));
+  configuration.patcher.deny = ["ast_report:write_*"];
+  writeFileSync(join(cwd, "compose.yaml"), stringify(configuration));
+  const { code, stderr } = await stack("up", ...MOUNTS.map((word) => word.replace("=build", "=.")));
+  expect(code, stderr).toBe(0);
+
+  const listed = await inside("patcher", "env", "-u", "TOOLRACK_KEY_FILE", `TOOLRACK_KEY=${key}`, "toolrack", "list");
+  expect(listed.stdout.match(/^\w+:\w+/gm), listed.stderr).toEqual(["patcher_ast_report:find_code"]);
+  const seen = "cd /OSS_CRS_BUILD_OUT_DIR && cat compose.yaml && find build .toolrack-stack registry -type f";
+  expect(await inside(HTTP, "sh", "-c", seen)).toMatchObject({ code: 0, stdout: "build/build-id.txt\n" });
+});
+
+it("gives its containers and store to no other stack of its name", async () => {
+  writeFileSync(join(cwd, "twin.yaml"), read("compose.yaml"));
+  for (const command of ["up", "down"]) {
+    const run = await stack(command, "--file", "twin.yaml", "--out", "twin", ...MOUNTS);
+    expect(run).toMatchObject({ code: 2, stderr: expect.stringContaining("belong to the stack") });
+  }
+  expect((await inspect("toolrack-gateway")).State.Running).toBe(true);
+});
+
 /** Adds an agent, `unlucky`, with these servers. */
 function addUnluckyAgent(servers: Record<string, object>) {
   for (const [name, entry] of Object.entries(servers)) {
     writeFileSync(join(cwd, `registry/mcp/${name}.yaml`), stringify({ name, url: "http://x:3101/mcp", ...entry }));
   }
   const configuration = parse(read("compose.yaml"));
-  configuration.unlucky = { ...configuration.patcher, mcp_servers: Object.keys(servers) };
+  configuration.unlucky = { ...configuration.patcher, deny: [], mcp_servers: Object.keys(servers) };
   writeFileSync(join(cwd, "compose.yaml"), stringify(configuration));
 }
 

@@ -44,7 +44,7 @@ it("serves as the pod's user on a read-only root, under each of its cluster name
   project(join(cwd, "config"), [...Object.entries(config.data), ...secrets], defaultMode, user.fsGroup);
   mkdirSync(join(cwd, "home"));
   chownSync(join(cwd, "home"), 0, user.fsGroup);
-  chmodSync(join(cwd, "home"), 0o2777);
+  chmodSync(join(cwd, "home"), 0o2770);
 
   const mount = (flag: string, from: string, to: string) => ["--dir", dirname(to), flag, from, to];
   const pod = spawn(
