@@ -66,6 +66,7 @@ describe("syntax", () => {
     ["c.json", '{"a": {"command": "x"},\n"a": {"command": "hunter22"}}', ':2:1  duplicate key "a"'],
     ["c.json", '{"a": {"command": "C:\\hunter22"}}', "backslash"],
     ["c.json", "[".repeat(100_000), "nested too deeply"],
+    ["c.yaml", "[".repeat(100_000), "nested too deeply"],
     ["c.yaml", "servers:\n  a: b: hunter22\n", ":2:"],
     ["c.yaml", "servers:\n  a: *hunter22\n", ":2:6"],
     ["c.yaml", "servers:\n  a: !hunter22\n", "needs quotes"],

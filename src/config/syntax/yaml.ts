@@ -1,4 +1,15 @@
-import { isAlias, isMap, isNode, isPair, isScalar, isSeq, parseDocument, visit } from "yaml";
+import {
+  isAlias,
+  isMap,
+  isNode,
+  isPair,
+  isScalar,
+  isSeq,
+  Lexer,
+  parseDocument,
+  Parser as TokenParser,
+  visit,
+} from "yaml";
 import { positionAt } from "../document.ts";
 import { keepSpelling, type Parser } from "./parser.ts";
 
@@ -13,7 +24,20 @@ const WORDING: Readonly<Record<string, string>> = {
   TAG_RESOLVE_FAILED: "a value that starts with ! needs quotes",
 };
 
+const DEEPEST_NESTING = 200;
+
+/** The library recovers from a stack overflow, but V8 aborts if it compiles a regular expression at that depth. */
+function isTooDeep(text: string): boolean {
+  const parser = new TokenParser();
+  for (const token of new Lexer().lex(text)) {
+    Array.from(parser.next(token));
+    if (parser.stack.length > DEEPEST_NESTING) return true;
+  }
+  return false;
+}
+
 export const parse: Parser = (text, refuse) => {
+  if (isTooDeep(text)) refuse("is nested too deeply to be a config");
   const document = parseDocument(text, { merge: true, prettyErrors: false, stringKeys: true, uniqueKeys: false });
   const at = (node: unknown) => (isNode(node) && node.range ? positionAt(text, node.range[0]) : undefined);
   const first = document.errors[0] ?? document.warnings.find(({ code }) => code === "TAG_RESOLVE_FAILED");
