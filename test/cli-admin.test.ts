@@ -1,3 +1,4 @@
+import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, it, onTestFinished } from "vitest";
 import { KeyRing } from "../src/gateway/keys/ring.ts";
@@ -10,7 +11,7 @@ import { scratch } from "./support/scratch.ts";
 const CONFIG = { servers: { files: { command: "x" } }, agents: { reviewer: { tools: ["files:*"] } } };
 
 async function home() {
-  const cwd = scratch({ "rack.json": CONFIG, "broken.json": "{" });
+  const cwd = scratch({ "rack.json": CONFIG });
   const store = await openStore({ file: join(cwd, ".toolrack", "store.db") });
   const ring = await KeyRing.open({ store, log: createLogger(() => {}) });
   onTestFinished(() => ring.close().then(store.close));
@@ -31,7 +32,10 @@ it("makes, changes and revokes a key, each holding at once in another process", 
   });
   expect((await keys("list")).stdout).toMatch(/key_\w+ +ci +reviewer +- +plan +- +never +store/);
   expect(await keys("revoke", "cj")).toMatchObject({ code: 2, stderr: expect.stringContaining("matches no key") });
-  expect((await runCli(["--config", "broken.json", "keys", "revoke", "ci"], { cwd })).code).toBe(0);
+  writeFileSync(join(cwd, "other.json"), "{}");
+  expect((await runCli(["--config", "other.json", "keys", "revoke", "ci"], { cwd })).stderr).toContain("--config");
+  writeFileSync(join(cwd, "rack.json"), "{");
+  expect((await runCli(["--config", "rack.json", "keys", "revoke", "ci"], { cwd })).code).toBe(0);
   expect(await ring.authenticate(key)).toBeUndefined();
 });
 

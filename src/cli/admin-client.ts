@@ -6,6 +6,7 @@ import { createLogger } from "../log/logger.ts";
 import { askGateway } from "../remote/http.ts";
 import { storeLocation } from "../store/location.ts";
 import { tell } from "./output.ts";
+import { enterForNewKey, visitConfig } from "./store-config.ts";
 
 const LOOPBACK = /^(localhost|127(\.\d+){3}|\[::1\])$/;
 
@@ -69,15 +70,21 @@ async function localChannel(flags: AdminFlags): Promise<Channel> {
     return loaded.value;
   };
   const store = await openStore(storeLocation());
+  const entrant = await visitConfig(store, flags.config, loaded.status === "fulfilled" ? loaded.value : undefined);
   const keys = await KeyRing.open({ store, log: createLogger(() => {}) });
   if (loaded.status === "fulfilled") keys.setAgentKeys(loaded.value.agentKeys);
   else tell("warning: the config cannot be read, so its agents' keys are left out. See toolrack check.");
   const audit = { flush: async (): Promise<void> => {}, dropped: 0 };
   const routes = adminRoutes({ keys, audit, store, config }).onError((error) => {
-    throw error;
+    if (!entrant || !(error instanceof ToolrackError) || error.code !== "not_found") throw error;
+    throw new ToolrackError(
+      "not_found",
+      `${error.message} That is for ${entrant.path}; name another config with --config.`,
+    );
   });
   return {
     async send({ path, query, body }) {
+      if (path === "/key/generate") await enterForNewKey(store, entrant);
       const init = body && { method: "POST", body: JSON.stringify(body) };
       const response = await routes.request(`${path}?${new URLSearchParams(query)}`, init);
       // By then every running gateway has seen the change, or will look before it next trusts a key.

@@ -17,6 +17,7 @@ export async function buildGatewaySettings(input: ConfigInput, around: Surroundi
       cli: input.llm?.cli ?? "toolrack",
     },
     gateway: {
+      ...(input.gateway?.name && { name: input.gateway.name.trim() }),
       allowedHosts: (input.gateway?.allowed_hosts ?? []).map((host) => host.toLowerCase()),
       allowedOrigins: (input.gateway?.allowed_origins ?? []).map((origin) => origin.toLowerCase()),
     },

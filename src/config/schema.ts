@@ -57,6 +57,7 @@ const llm = fields({
 });
 
 const gateway = fields({
+  name: filled.nullish().describe("Configs with the same name share their keys, approvals and audit rows in a store."),
   allowed_hosts: z
     .array(z.string().regex(/^[\w.-]+$/, "must be a host's name, with no scheme, port or wildcard"))
     .nullish()

@@ -16,6 +16,7 @@ import { createApp } from "./app.ts";
 import { AuditLog } from "./audit/log.ts";
 import type { Gateway } from "./context.ts";
 import { isLoopback } from "./http/origin.ts";
+import { followConfig, isMeantFor } from "./keys/ownership.ts";
 import { KeyRing } from "./keys/ring.ts";
 import { LIMITS } from "./limits.ts";
 import { storeVault } from "./logins.ts";
@@ -57,12 +58,14 @@ export async function startGateway({
   isUnattended,
   vault = store.isShared ? storeVault(store.secrets) : undefined,
 }: GatewayOptions): Promise<RunningGateway> {
+  await store.configs.enter(config);
   const stateSecret = store.isShared ? await sharedStateSecret(store.secrets) : undefined;
   const fleet = new Fleet(config, logger, { relays: true, vault });
   const { log } = fleet;
   fleet.addSecrets([adminKey]);
-  const keys = await KeyRing.open({ store, adminKey, log });
-  const audit = new AuditLog({ store, log, settings: () => fleet.config.audit });
+  const keys = await KeyRing.open({ store, adminKey, log, isMeantHere: (key) => isMeantFor(fleet.config, key) });
+  const configKeyIds = (): string[] => keys.list().flatMap(({ id, source }) => (source === "config" ? id : []));
+  const audit = new AuditLog({ store, log, settings: () => fleet.config.audit, configKeyIds });
   const stop = new AbortController();
   setMaxListeners(0, stop.signal);
   const gateway: Gateway = {
@@ -89,6 +92,8 @@ export async function startGateway({
     gateway.admission.forget(id);
     fleet.release(id);
   });
+
+  const noteConfig = followConfig(gateway);
 
   let isStarting = true;
   const whyNotReady = (): string | undefined => {
@@ -126,6 +131,7 @@ export async function startGateway({
     reload(next) {
       const restarted = fleet.reload(next);
       applyConfig(next);
+      void noteConfig();
       return restarted;
     },
   };

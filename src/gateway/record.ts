@@ -2,6 +2,7 @@ import { Globs } from "../config/glob.ts";
 import type { AuditConfig, Mode } from "../config/model.ts";
 import { jsonOf } from "../json/memo.ts";
 import type { CallRecord } from "../rack/access.ts";
+import type { AuditRow } from "../store/audit.ts";
 import type { Gateway } from "./context.ts";
 import type { Identity } from "./identity.ts";
 import { hideSecrets } from "./keys/secret.ts";
@@ -15,21 +16,45 @@ export interface Origin {
   readonly agent?: string | undefined;
 }
 
+const NOT_ENDED = "The call was sent. It is still running, or its gateway ended before it did.";
+
 const keptArguments = new WeakMap<AuditConfig, Globs>();
 
-export function recordCall(
-  { audit, counts, fleet }: Gateway,
+export function recordCall(gateway: Gateway, origin: Origin, call: CallRecord): void {
+  const { audit, counts, fleet } = gateway;
+  const server = call.server !== undefined && (call.isKnown || fleet.pools.has(call.server)) ? call.server : "";
+  counts.add(
+    server,
+    call.isKnown ? nameOf(call) : "",
+    call.outcome,
+    call.isAllowed ? call.durationMs / 1000 : undefined,
+  );
+  audit.add(rowOf(gateway, origin, call, call.id === undefined ? undefined : audit.lasting.end(call.id)));
+}
+
+/** The row is made only if the call lasts. */
+export function recordSending(gateway: Gateway, origin: Origin, call: CallRecord): void {
+  if (call.id === undefined) return;
+  const { audit } = gateway;
+  audit.lasting.begin(call.id, () => audit.add(rowOf(gateway, origin, { ...call, reason: NOT_ENDED })));
+}
+
+function nameOf({ server, tool }: CallRecord): string {
+  return server === undefined ? tool : tool.slice(server.length + 1);
+}
+
+function rowOf(
+  { fleet }: Gateway,
   { identity, door, mode, agent }: Origin,
   call: CallRecord,
-): void {
+  replaces?: AuditRow,
+): AuditRow {
   const settings = fleet.config.audit;
   if (!keptArguments.has(settings)) keptArguments.set(settings, new Globs(settings.arguments));
   const redact = (text: string): string => hideSecrets(fleet.redact(text));
   const args = printed(call.args);
-  const name = call.server === undefined ? call.tool : call.tool.slice(call.server.length + 1);
-  const server = call.server !== undefined && (call.isKnown || fleet.pools.has(call.server)) ? call.server : "";
-  counts.add(server, call.isKnown ? name : "", call.outcome, call.isAllowed ? call.durationMs / 1000 : undefined);
-  audit.add({
+  const name = nameOf(call);
+  return {
     time: Date.now(),
     keyId: identity.id,
     keyName: identity.name,
@@ -45,7 +70,8 @@ export function recordCall(
     argumentBytes: Buffer.byteLength(args),
     resultBytes: Buffer.byteLength(printed(call.result)),
     arguments: args === "" || keptArguments.get(settings)?.match(call.tool) === undefined ? undefined : redact(args),
-  });
+    replaces,
+  };
 }
 
 /** A value too deep to print is refused elsewhere, and its row must still be written. */

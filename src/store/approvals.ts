@@ -1,11 +1,13 @@
 import { randomBytes } from "node:crypto";
 import type { Transaction } from "kysely";
 import type { Mode } from "../config/model.ts";
+import { type Scope, visibleTo } from "./configs.ts";
 import { advance } from "./counters.ts";
 import type { Database, Tables } from "./database.ts";
 
 export interface ApprovalColumns {
   id: string;
+  owner: string | null;
   key_id: string;
   key_name: string;
   agent: string | null;
@@ -26,7 +28,10 @@ export interface ApprovalColumns {
   taken_at: number | null;
 }
 
-export type NewApproval = Omit<ApprovalColumns, "id" | "state" | "note" | "requested_at" | "expires_at" | "taken_at">;
+export type NewApproval = Omit<
+  ApprovalColumns,
+  "id" | "owner" | "state" | "note" | "requested_at" | "expires_at" | "taken_at"
+>;
 export type Decision = "approved" | "denied";
 
 const EVENTS = {
@@ -42,8 +47,10 @@ const DECIDABLE = { approved: ["pending"], denied: ["pending", "approved"] } as 
 /** Each change and its audit row are one transaction, so neither exists without the other. */
 export class ApprovalTable {
   readonly #database: Database;
+  readonly #scope: Scope;
 
-  constructor(database: Database) {
+  constructor(database: Database, scope: Scope) {
+    this.#scope = scope;
     this.#database = database;
   }
 
@@ -51,14 +58,25 @@ export class ApprovalTable {
   request(wanted: NewApproval, lifeMs: number, most: number): Promise<ApprovalColumns | undefined> {
     return this.#write(async (sql, now) => {
       await sql.deleteFrom("approvals").where("expires_at", "<=", now).execute();
-      const open = sql.selectFrom("approvals").where("key_id", "=", wanted.key_id).where("taken_at", "is", null);
+      const open = sql
+        .selectFrom("approvals")
+        .where(visibleTo(this.#scope))
+        .where("key_id", "=", wanted.key_id)
+        .where("taken_at", "is", null);
       const same = await open.selectAll().where("fingerprint", "=", wanted.fingerprint).executeTakeFirst();
       if (same) return same;
       if ((await open.select("id").execute()).length >= most) return undefined;
       const id = `apr_${randomBytes(8).toString("hex")}`;
       const row = await sql
         .insertInto("approvals")
-        .values({ ...wanted, id, state: "pending", requested_at: now, expires_at: now + Math.round(lifeMs) })
+        .values({
+          ...wanted,
+          id,
+          owner: this.#scope.owner,
+          state: "pending",
+          requested_at: now,
+          expires_at: now + Math.round(lifeMs),
+        })
         .returningAll()
         .executeTakeFirstOrThrow();
       await audit(sql, row, "requested");
@@ -72,6 +90,7 @@ export class ApprovalTable {
       sql
         .selectFrom("approvals")
         .select(["key_id", "state", "note"])
+        .where(visibleTo(this.#scope))
         .where("id", "=", id)
         .where("expires_at", ">", Date.now())
         .executeTakeFirst(),
@@ -84,6 +103,7 @@ export class ApprovalTable {
       sql
         .selectFrom("approvals")
         .selectAll()
+        .where(visibleTo(this.#scope))
         .where("state", "=", "pending")
         .where("expires_at", ">", Date.now())
         .orderBy("requested_at")
@@ -94,7 +114,7 @@ export class ApprovalTable {
   /** Nothing if the request is past deciding. */
   decide(id: string, state: Decision, note: string | null, lifeMs: number): Promise<ApprovalColumns | undefined> {
     return this.#write(async (sql, now) => {
-      const row = await changeOpen(sql, id, now)
+      const row = await changeOpen(sql, this.#scope, id, now)
         .set({ state, note, expires_at: now + Math.round(lifeMs) })
         .where("state", "in", DECIDABLE[state])
         .returningAll()
@@ -107,7 +127,7 @@ export class ApprovalTable {
   /** True for one caller only, in whichever process. */
   take(id: string, state: Decision): Promise<boolean> {
     return this.#write(async (sql, now) => {
-      const row = await changeOpen(sql, id, now)
+      const row = await changeOpen(sql, this.#scope, id, now)
         .set({ taken_at: now, arguments: "" })
         .where("state", "=", state)
         .returningAll()
@@ -126,17 +146,23 @@ export class ApprovalTable {
   }
 }
 
-function changeOpen(sql: Transaction<Tables>, id: string, now: number) {
-  return sql.updateTable("approvals").where("id", "=", id).where("taken_at", "is", null).where("expires_at", ">", now);
+function changeOpen(sql: Transaction<Tables>, scope: Scope, id: string, now: number) {
+  return sql
+    .updateTable("approvals")
+    .where(visibleTo(scope))
+    .where("id", "=", id)
+    .where("taken_at", "is", null)
+    .where("expires_at", ">", now);
 }
 
 async function audit(sql: Transaction<Tables>, row: ApprovalColumns, event: keyof typeof EVENTS): Promise<void> {
-  const { key_id, key_name, agent, door, mode, tool, note } = row;
+  const { owner, key_id, key_name, agent, door, mode, tool, note } = row;
   const colon = tool.indexOf(":");
   await sql
     .insertInto("audit")
     .values({
       id: await advance(sql, "audit", 1),
+      owner,
       time: Date.now(),
       key_id,
       key_name,

@@ -2,6 +2,7 @@
 
 import { type Kysely, sql as raw } from "kysely";
 import type { AuditColumns } from "./audit.ts";
+import type { Scope } from "./configs.ts";
 import type { Tables } from "./database.ts";
 
 export interface TotalsColumns {
@@ -15,15 +16,25 @@ export interface TotalsColumns {
   max_ms: number;
 }
 
+const TOTALS = ["time", "calls", "errors", "refused", "total_ms", "max_ms"] as const;
 const MINUTE_MS = 60_000;
-/** An approval's steps have rows beside that of its call, and do not count as calls. */
-const APPROVAL_STEPS = new Set(["approval_requested", "approval_granted", "approval_refused", "approval_used"]);
+/** No chart reaches further back. */
+const LONGEST_CHART_MS = 8 * 86_400_000;
+/** An approval's steps have rows beside that of its call, and a call that lasts is counted when it ends. */
+const UNCOUNTED = new Set(["unknown", "approval_requested", "approval_granted", "approval_refused", "approval_used"]);
 
-export async function addToMinutes(sql: Kysely<Tables>, rows: readonly AuditColumns[]): Promise<void> {
+/** `audit_minutes` has the totals of the rows with no owner, and `config_minutes` those of the others. */
+export async function addToMinutes(
+  sql: Kysely<Tables>,
+  { owner }: Scope,
+  rows: readonly AuditColumns[],
+): Promise<void> {
+  const [table, key] = owner === null ? ["audit_minutes", "time"] : ["config_minutes", "owner, time"];
   for (const minute of minutesOf(rows)) {
-    await raw`insert into audit_minutes as kept (time, calls, errors, refused, total_ms, max_ms)
-      values (${minute.time}, ${minute.calls}, ${minute.errors}, ${minute.refused}, ${minute.total_ms}, ${minute.max_ms})
-      on conflict (time) do update set
+    await raw`insert into ${raw.table(table)} as kept (${raw.raw(key)}, calls, errors, refused, total_ms, max_ms)
+      values (${raw.join(owner === null ? [minute.time] : [owner, minute.time])},
+        ${minute.calls}, ${minute.errors}, ${minute.refused}, ${minute.total_ms}, ${minute.max_ms})
+      on conflict (${raw.raw(key)}) do update set
         calls = kept.calls + excluded.calls,
         errors = kept.errors + excluded.errors,
         refused = kept.refused + excluded.refused,
@@ -32,31 +43,42 @@ export async function addToMinutes(sql: Kysely<Tables>, rows: readonly AuditColu
   }
 }
 
-export function totalsSince(sql: Kysely<Tables>, since: number, widthMs: number): Promise<TotalsColumns[]> {
-  const period = raw<number>`audit_minutes.time - audit_minutes.time % ${raw.lit(widthMs)}`;
+export function totalsSince(
+  sql: Kysely<Tables>,
+  { owner }: Scope,
+  since: number,
+  widthMs: number,
+): Promise<TotalsColumns[]> {
+  const period = raw<number>`minutes.time - minutes.time % ${raw.lit(widthMs)}`;
   // PostgreSQL's sum of 64-bit integers is a decimal, which drivers return as text.
   const sum = <Name extends keyof TotalsColumns>(name: Name) =>
     raw<number>`cast(sum(${raw.ref(name)}) as double precision)`.as(name);
-  return sql
+  const owned = sql.selectFrom("config_minutes").select(TOTALS);
+  const minutes = sql
     .selectFrom("audit_minutes")
+    .select(TOTALS)
+    .unionAll(owner === null ? owned : owned.where("owner", "=", owner));
+  return sql
+    .selectFrom(minutes.as("minutes"))
     .select([period.as("time"), sum("calls"), sum("errors"), sum("refused"), sum("total_ms")])
     .select(({ fn }) => fn.max("max_ms").as("max_ms"))
-    .where("audit_minutes.time", ">=", since)
+    .where("minutes.time", ">=", since)
     .groupBy(period)
     .execute();
 }
 
-export async function pruneMinutes(sql: Kysely<Tables>, before: number): Promise<void> {
-  await sql
-    .deleteFrom("audit_minutes")
-    .where("time", "<=", before - MINUTE_MS)
-    .execute();
+export async function pruneMinutes(sql: Kysely<Tables>, { owner }: Scope, before: number): Promise<void> {
+  const last = before - MINUTE_MS;
+  const lastOwnerless = owner === null ? last : Date.now() - LONGEST_CHART_MS;
+  await sql.deleteFrom("audit_minutes").where("time", "<=", lastOwnerless).execute();
+  if (owner !== null)
+    await sql.deleteFrom("config_minutes").where("owner", "=", owner).where("time", "<=", last).execute();
 }
 
 function minutesOf(rows: readonly AuditColumns[]): Iterable<TotalsColumns> {
   const minutes = new Map<number, TotalsColumns>();
   for (const row of rows) {
-    if (APPROVAL_STEPS.has(row.outcome)) continue;
+    if (UNCOUNTED.has(row.outcome)) continue;
     const time = row.time - (row.time % MINUTE_MS);
     const minute = minutes.get(time) ?? { time, calls: 0, errors: 0, refused: 0, total_ms: 0, max_ms: 0 };
     minutes.set(time, minute);

@@ -1,7 +1,8 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
-import type { Expression, ExpressionBuilder, Kysely, SqlBool } from "kysely";
+import { type Expression, type ExpressionBuilder, type Kysely, sql as raw, type SqlBool } from "kysely";
 import type { AuditColumns } from "./audit.ts";
 import { BLOCK_ROWS, blockOf, blocksWithout, EXACT_FILTERS } from "./audit-terms.ts";
+import { type Scope, visibleTo } from "./configs.ts";
 import type { Tables } from "./database.ts";
 
 export interface AuditQuery {
@@ -35,7 +36,7 @@ const SHOWN = [
 ];
 
 /** Walks the blocks of ids that may match, letting calls run between them. */
-export async function findRows(sql: Kysely<Tables>, query: AuditQuery): Promise<AuditPage> {
+export async function findRows(sql: Kysely<Tables>, scope: Scope, query: AuditQuery): Promise<AuditPage> {
   const head = (await idAtEnd(sql, "newest")) ?? 0;
   const forwards = query.after !== undefined;
   let low = Math.max((await idAtEnd(sql, "oldest")) ?? 1, (query.after ?? 0) + 1);
@@ -53,6 +54,8 @@ export async function findRows(sql: Kysely<Tables>, query: AuditQuery): Promise<
       .selectFrom("audit")
       .select(SHOWN)
       .where((row) => row.and([row.between("id", from, to), ...conditions(row, query)]))
+      // Inside a function, so that no planner prefers the index of owners to the range of ids.
+      .where(raw<SqlBool>`coalesce(${visibleTo(scope)}, false)`)
       .orderBy("id", forwards ? "asc" : "desc")
       .limit(query.limit + 1 - rows.length)
       .execute();

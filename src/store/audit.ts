@@ -1,9 +1,10 @@
 import { isDeepStrictEqual } from "node:util";
-import type { CompiledQuery, Transaction } from "kysely";
+import { type CompiledQuery, sql as raw, type SqlBool, type Transaction } from "kysely";
 import type { Mode } from "../config/model.ts";
 import { addToMinutes, pruneMinutes, type TotalsColumns, totalsSince } from "./audit-minutes.ts";
 import { type AuditPage, type AuditQuery, findRows, idAtEnd } from "./audit-query.ts";
 import { blockOf, indexBlock, pruneTerms } from "./audit-terms.ts";
+import { ownedBy, type Scope, visibleTo } from "./configs.ts";
 import { advance } from "./counters.ts";
 import type { Database, Tables } from "./database.ts";
 
@@ -18,13 +19,15 @@ export interface AuditRow {
   readonly server?: string | undefined;
   readonly tool: string;
   readonly decision: "allow" | "deny";
-  /** `ok`, `tool_error` or an error code. */
+  /** `ok`, `tool_error`, an error code, or `unknown` while the call runs. */
   readonly outcome: string;
   readonly reason?: string | undefined;
   readonly durationMs: number;
   readonly argumentBytes: number;
   readonly resultBytes: number;
   readonly arguments?: string | undefined;
+  /** The row that this call got while it ran. It is deleted, so that whoever follows the ids sees the outcome. */
+  readonly replaces?: AuditRow | undefined;
 }
 
 export interface AuditColumns {
@@ -47,27 +50,37 @@ export interface AuditColumns {
 }
 
 const MOST_ROWS_PER_INSERT = 64;
+const IDS_PER_CLAIM = 2000;
 
 export class AuditTable {
   readonly #database: Database;
+  readonly #scope: Scope;
   /** By number of rows. Building the SQL costs more than running it. */
   readonly #inserts = new Map<number, CompiledQuery>();
   /** The first id of each batch whose commit was sent. */
   readonly #sent = new WeakMap<readonly AuditRow[], number>();
+  /** The ids of the rows that a later one is to replace. */
+  readonly #unknown = new WeakMap<AuditRow, number>();
   /** The block of ids that the last insert ended in. */
   #block = 0;
 
-  constructor(database: Database) {
+  constructor(database: Database, scope: Scope) {
+    this.#scope = scope;
     this.#database = database;
   }
 
   /** A commit can succeed and its answer be lost. Given the same array again, this does not write it twice. */
-  async insert(rows: readonly AuditRow[]): Promise<void> {
+  async insert(batch: readonly AuditRow[]): Promise<void> {
+    const replaced = new Set(batch.flatMap((row) => row.replaces ?? []));
+    const rows = replaced.size === 0 ? batch : batch.filter((row) => !replaced.has(row));
+    const { owner } = this.#scope;
     this.#block = await this.#database.write("quick", async (sql) => {
-      const sentAs = this.#sent.get(rows);
+      const sentAs = this.#sent.get(batch);
       if (sentAs !== undefined && (await isStored(sql, rows, sentAs))) return this.#block;
       const firstId = (await advance(sql, "audit", rows.length)) - rows.length + 1;
-      const records = rows.map((row, index) => columnsOf(row, firstId + index));
+      const records = rows.map((row, index) => columnsOf(row, firstId + index, owner));
+      for (const row of replaced) await this.#deleteUnknown(sql, row);
+      for (const [index, row] of rows.entries()) if (row.outcome === "unknown") this.#unknown.set(row, firstId + index);
       for (let start = 0; start < records.length; start += MOST_ROWS_PER_INSERT) {
         const part = records.slice(start, start + MOST_ROWS_PER_INSERT);
         const insert = this.#inserts.get(part.length) ?? sql.insertInto("audit").values(part).compile();
@@ -76,35 +89,99 @@ export class AuditTable {
         for (const record of part) parameters.push(...Object.values(record));
         await sql.executeQuery({ ...insert, parameters });
       }
-      await addToMinutes(sql, records);
+      await addToMinutes(sql, this.#scope, records);
       const block = blockOf(firstId + rows.length - 1);
       if (block > this.#block) await indexBlock(sql, block - 1);
-      this.#sent.set(rows, firstId);
+      this.#sent.set(batch, firstId);
       return block;
     });
-    this.#sent.delete(rows);
+    this.#sent.delete(batch);
   }
 
   /** For each period of `widthMs` that has calls. Both numbers are whole minutes. */
   totals(since: number, widthMs: number): Promise<TotalsColumns[]> {
-    return this.#database.read((sql) => totalsSince(sql, since, widthMs));
+    return this.#database.read((sql) => totalsSince(sql, this.#scope, since, widthMs));
   }
 
   query(query: AuditQuery): Promise<AuditPage> {
-    return this.#database.read((sql) => findRows(sql, query));
+    return this.#database.read((sql) => findRows(sql, this.#scope, query));
   }
 
-  /** Deletes up to `most` rows from before `time`, and says how many. */
+  /** Deletes up to `most` of the config's own rows from before `time`, and says how many. */
   prune(time: number, most: number): Promise<number> {
     return this.#database.write("quick", async (sql) => {
-      const old = sql.selectFrom("audit").select("id").where("time", "<", time).orderBy("time").limit(most);
+      const old = sql
+        .selectFrom("audit")
+        .select("id")
+        .where(ownedBy(this.#scope))
+        .where("time", "<", time)
+        .orderBy("time")
+        .limit(most);
       const { numDeletedRows } = await sql.deleteFrom("audit").where("id", "in", old).executeTakeFirstOrThrow();
       if (numDeletedRows < most) {
-        await pruneMinutes(sql, time);
+        await pruneMinutes(sql, this.#scope, time);
         await pruneTerms(sql, (await idAtEnd(sql, "oldest")) ?? 0);
       }
       return Number(numDeletedRows);
     });
+  }
+
+  /**
+   * Gives this config the rows with no owner that are of these keys or of its stored ones, or all that it can see.
+   * Yields a count for each block of ids, so that no statement is long.
+   */
+  async *claim(keyIds: readonly string[] | "all"): AsyncGenerator<number> {
+    const { owner } = this.#scope;
+    if (owner === null) return;
+    const { first, last } = await this.#database.read((sql) =>
+      sql
+        .selectFrom("audit")
+        .select(({ fn }) => [fn.min<number | null>("id").as("first"), fn.max<number | null>("id").as("last")])
+        .where("owner", "is", null)
+        .executeTakeFirstOrThrow(),
+    );
+    if (first === null || last === null) return;
+    for (let from = first; from <= last; from += IDS_PER_CLAIM) {
+      const { numUpdatedRows } = await this.#database.write("quick", (sql) => {
+        const stored = sql.selectFrom("keys").select("id").where("owner", "=", owner);
+        return sql
+          .updateTable("audit")
+          .set({ owner })
+          .where((row) => row.between("id", from, from + IDS_PER_CLAIM - 1))
+          .where((row) => row(row.fn.coalesce("owner", raw.lit("")), "=", ""))
+          .where((row) =>
+            keyIds === "all"
+              ? raw<SqlBool>`coalesce(${visibleTo(this.#scope)}, false)`
+              : row.or([row("key_id", "in", stored), ...(keyIds.length > 0 ? [row("key_id", "in", keyIds)] : [])]),
+          )
+          .executeTakeFirstOrThrow();
+      });
+      yield Number(numUpdatedRows);
+    }
+  }
+
+  async hasOwnerlessBefore(time: number): Promise<boolean> {
+    const row = await this.#database.read((sql) =>
+      sql
+        .selectFrom("audit")
+        .select("id")
+        .where("owner", "is", null)
+        .where("time", "<", time)
+        .limit(1)
+        .executeTakeFirst(),
+    );
+    return row !== undefined;
+  }
+
+  /** After a restore its id may be another row's, so more than the id is compared. */
+  async #deleteUnknown(sql: Transaction<Tables>, row: AuditRow): Promise<void> {
+    const id = this.#unknown.get(row);
+    if (id === undefined) return;
+    const same = { id, time: Math.round(row.time), key_id: row.keyId, outcome: "unknown" };
+    await sql
+      .deleteFrom("audit")
+      .where((where) => where.and(same))
+      .execute();
   }
 }
 
@@ -118,16 +195,17 @@ async function isStored(sql: Transaction<Tables>, rows: readonly AuditRow[], fir
     .where((row) => row.between("id", firstId, firstId + rows.length - 1))
     .orderBy("id")
     .execute();
-  const sent = rows.map((row) => columnsOf(row, 0));
+  const sent = rows.map((row) => columnsOf(row, 0, null));
   return isDeepStrictEqual(
     stored.map((row, index) => ({ ...sent[index], ...row })),
     sent,
   );
 }
 
-function columnsOf(row: AuditRow, id: number): AuditColumns {
+function columnsOf(row: AuditRow, id: number, owner: string | null): Tables["audit"] {
   return {
     id,
+    owner,
     time: Math.round(row.time),
     key_id: row.keyId,
     key_name: row.keyName,

@@ -14,7 +14,7 @@ import type { SecretColumns } from "./secrets.ts";
 export interface Tables {
   counters: CounterColumns;
   keys: KeyColumns;
-  audit: AuditColumns;
+  audit: AuditColumns & { owner: string | null };
   audit_minutes: TotalsColumns;
   audit_terms: TermColumns;
   outputs: OutputColumns;

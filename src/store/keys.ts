@@ -1,6 +1,7 @@
-import type { Transaction } from "kysely";
+import { sql as raw, type Transaction } from "kysely";
 import type { Mode } from "../config/model.ts";
 import { ToolrackError } from "../errors/index.ts";
+import { ownedBy, type Scope } from "./configs.ts";
 import { advance } from "./counters.ts";
 import type { Database, Tables } from "./database.ts";
 
@@ -20,6 +21,10 @@ export interface KeyColumns {
   role: "metrics" | null;
   created_at: number;
   expires_at: number | null;
+  /** The config that it opens. Null until a key from before keys had owners is first used. */
+  owner: string | null;
+  /** Grows with each change. Unlike a revision, it is not given twice after a restore. */
+  changed_at: number | null;
 }
 
 /** In a change, `undefined` leaves a setting as it is and `null` clears it. */
@@ -52,14 +57,18 @@ export interface KeyChange {
   readonly revision: number;
   /** Absent for a revoked key. */
   readonly hash: string | undefined;
+  readonly owner: string | null;
+  readonly changedAt: number;
   readonly record: KeyRecord;
 }
 
 /** Each write takes the next revision first, which also keeps other writers out until it ends. */
 export class KeyTable {
   readonly #database: Database;
+  readonly #scope: Scope;
 
-  constructor(database: Database) {
+  constructor(database: Database, scope: Scope) {
+    this.#scope = scope;
     this.#database = database;
   }
 
@@ -68,15 +77,22 @@ export class KeyTable {
     const rows = await this.#database.readAhead((sql) =>
       sql.selectFrom("keys").selectAll().where("revision", ">", revision).orderBy("revision").execute(),
     );
-    return rows.map((row) => ({ revision: row.revision, hash: row.hash ?? undefined, record: recordOf(row) }));
+    return rows.map((row) => ({
+      revision: row.revision,
+      hash: row.hash ?? undefined,
+      owner: row.owner ?? null,
+      changedAt: row.changed_at ?? 0,
+      record: recordOf(row),
+    }));
   }
 
   insert(id: string, hash: string, settings: KeySettings): Promise<KeyRecord> {
     return this.#database.write("durable", async (sql) => {
       const revision = await advance(sql, "keys", 1);
       if (await sql.selectFrom("keys").select("id").where("hash", "=", hash).executeTakeFirst()) throw valueTaken();
-      await checkAlias(sql, id, settings.alias);
-      const row = { id, revision, hash, created_at: Date.now(), ...columnsOf(settings) };
+      const { owner } = this.#scope;
+      await checkAlias(sql, id, owner, settings.alias);
+      const row = { id, revision, hash, owner, created_at: Date.now(), ...columnsOf(settings) };
       return recordOf(await sql.insertInto("keys").values(row).returningAll().executeTakeFirstOrThrow());
     });
   }
@@ -84,8 +100,48 @@ export class KeyTable {
   update(id: string, settings: KeySettings): Promise<KeyRecord> {
     return this.#database.write("durable", async (sql) => {
       const revision = await advance(sql, "keys", 1);
-      await checkAlias(sql, id, settings.alias);
+      const key = await sql.selectFrom("keys").select("owner").where("id", "=", id).executeTakeFirst();
+      await checkAlias(sql, id, key?.owner ?? null, settings.alias);
       return change(sql, id, { revision, ...columnsOf(settings) });
+    });
+  }
+
+  /** Gives this config the keys that have no owner, or the one of them with `id`. Says how many. */
+  claim(id?: string): Promise<number> {
+    return this.#database.write("durable", async (sql) => {
+      await advance(sql, "keys", 0);
+      const ownerless = sql.selectFrom("keys").select("id").where("owner", "is", null).where("hash", "is not", null);
+      const keys = await (id === undefined ? ownerless : ownerless.where("id", "=", id)).execute();
+      for (const key of keys) {
+        await change(sql, key.id, { revision: await advance(sql, "keys", 1), owner: this.#scope.owner });
+      }
+      return keys.length;
+    });
+  }
+
+  /** Revoked ones too. */
+  async countOwned(): Promise<number> {
+    const keys = await this.#database.read((sql) =>
+      sql.selectFrom("keys").select("id").where(ownedBy(this.#scope)).execute(),
+    );
+    return keys.length;
+  }
+
+  /** Makes again the changes that a restore has undone. Several gateways may do so at once. */
+  writeBack(changes: readonly KeyChange[]): Promise<void> {
+    return this.#database.write("durable", async (sql) => {
+      for (const { hash, owner, changedAt, record } of changes) {
+        const revision = await advance(sql, "keys", 1);
+        const key = sql.updateTable("keys").where("id", "=", record.id).where("hash", "is not", null);
+        const settings = Object.fromEntries(Object.entries(columnsOf(record)).map(([name, to]) => [name, to ?? null]));
+        const update =
+          hash === undefined
+            ? key.set({ revision, hash: null, alias: null })
+            : key
+                .set({ ...settings, revision, owner, changed_at: changedAt })
+                .where(raw`coalesce(changed_at, 0)`, "<", changedAt);
+        await update.execute();
+      }
     });
   }
 
@@ -106,9 +162,10 @@ export function valueTaken(): ToolrackError {
 type ColumnChanges = { [Name in keyof KeyColumns]?: KeyColumns[Name] | undefined };
 
 async function change(sql: Transaction<Tables>, id: string, columns: ColumnChanges): Promise<KeyRecord> {
+  const now = Date.now();
   const row = await sql
     .updateTable("keys")
-    .set(columns)
+    .set({ ...columns, changed_at: raw`case when changed_at >= ${now} then changed_at + 1 else ${now} end` })
     .where("id", "=", id)
     .where("hash", "is not", null)
     .returningAll()
@@ -117,10 +174,17 @@ async function change(sql: Transaction<Tables>, id: string, columns: ColumnChang
   return recordOf(row);
 }
 
-async function checkAlias(sql: Transaction<Tables>, id: string, alias: KeySettings["alias"]): Promise<void> {
+/** A key with no owner is listed by every config, so its alias is taken in all. */
+async function checkAlias(
+  sql: Transaction<Tables>,
+  id: string,
+  owner: string | null,
+  alias: KeySettings["alias"],
+): Promise<void> {
   if (typeof alias !== "string") return;
-  const holder = await sql.selectFrom("keys").select("id").where("alias", "=", alias).executeTakeFirst();
-  if (!holder || holder.id === id) return;
+  const holders = await sql.selectFrom("keys").select(["id", "owner"]).where("alias", "=", alias).execute();
+  const holder = holders.find((key) => key.id !== id && (owner === null || key.owner === null || key.owner === owner));
+  if (!holder) return;
   throw new ToolrackError(
     "conflict",
     `The alias ${alias} belongs to ${holder.id}. Revoke that key, or choose another.`,

@@ -1,8 +1,10 @@
 import { expiredBefore, overLimits, type Shelf } from "../outputs/shelf.ts";
+import { ownedBy, type Scope, visibleTo } from "./configs.ts";
 import type { Database } from "./database.ts";
 
 export interface OutputColumns {
   id: string;
+  owner: string | null;
   key_id: string;
   saved_at: number;
   bytes: number;
@@ -12,8 +14,10 @@ export interface OutputColumns {
 
 export class OutputTable {
   readonly #database: Database;
+  readonly #scope: Scope;
 
-  constructor(database: Database) {
+  constructor(database: Database, scope: Scope) {
+    this.#scope = scope;
     this.#database = database;
   }
 
@@ -26,12 +30,13 @@ export class OutputTable {
       await sql.deleteFrom("outputs").where("saved_at", "<", expiredBefore()).execute();
       await sql
         .insertInto("outputs")
-        .values({ id, key_id, saved_at: Date.now(), bytes: Buffer.byteLength(text), text })
+        .values({ id, owner: this.#scope.owner, key_id, saved_at: Date.now(), bytes: Buffer.byteLength(text), text })
         .execute();
       const kept = await sql
         .selectFrom("outputs")
         .select(["id", "saved_at as savedAt", "bytes"])
         .where("key_id", "=", key_id)
+        .where(ownedBy(this.#scope))
         .execute();
       const gone = overLimits(kept).map((output) => output.id);
       if (gone.length > 0) await sql.deleteFrom("outputs").where("id", "in", gone).where("id", "!=", id).execute();
@@ -44,6 +49,7 @@ export class OutputTable {
         .selectFrom("outputs")
         .select("text")
         .where((where) => where.and({ id, key_id: keyId }))
+        .where(visibleTo(this.#scope))
         .where("saved_at", ">=", expiredBefore())
         .executeTakeFirst(),
     );

@@ -12,9 +12,12 @@ import pg from "pg";
 import { messageOf } from "../errors/index.ts";
 import type { Engine, Tables } from "./database.ts";
 import { nameOf, type PostgresLocation } from "./location.ts";
+import { connectionUrls, mayWorkWithoutTls, offersNoTls } from "./postgres-tls.ts";
 
 const MOST_CONNECTIONS = 10;
 const CONNECT_MS = 5000;
+/** After a server has turned TLS down, new connections do not ask for it for this long. */
+const PLAIN_MS = 2 * CONNECT_MS;
 const QUERY_MS = 5000;
 const PATIENT_QUERY_MS = 10 * 60_000;
 const LONG_SILENCE_MS = 60_000;
@@ -39,15 +42,21 @@ export function openPostgres(location: PostgresLocation): Engine {
     reservedSql: kyselyOn(reserved),
     int64: "bigint",
     schemaLock: `select pg_advisory_xact_lock(${SCHEMA_LOCK})`,
-    close: async () => void (await Promise.all([pool, reserved].map((one) => one.ending || one.end()))),
+    close: async () => void (await Promise.all([pool, reserved].map((one) => one.end()))),
   };
 }
 
-function poolAt({ url }: PostgresLocation, max: number): pg.Pool {
+interface Pool {
+  connect(): Promise<pg.PoolClient>;
+  end(): Promise<void>;
+}
+
+function poolAt(location: PostgresLocation, max: number): Pool {
+  const { url, plainUrl } = connectionUrls(location.url, process.env);
+  let plainUntil = 0;
   const types = new pg.TypeOverrides();
   types.setTypeParser(pg.types.builtins.INT8, Number);
   const pool = new pg.Pool({
-    connectionString: url,
     fallback_application_name: "toolrack",
     max,
     connectionTimeoutMillis: CONNECT_MS,
@@ -55,11 +64,27 @@ function poolAt({ url }: PostgresLocation, max: number): pg.Pool {
     // Otherwise a hung server, which never answers a goodbye, would keep the process alive.
     allowExitOnIdle: true,
     types,
-    Client,
+    Client: class extends Client {
+      constructor(config?: pg.ClientConfig) {
+        super({ ...config, connectionString: performance.now() < plainUntil ? plainUrl : url });
+      }
+    },
     onConnect: prepareSession,
   });
   // With no listener, a dropped connection would end the process. The pool replaces it, and its query just fails.
-  return pool.on("error", () => {});
+  pool.on("error", () => {});
+  const connectPlainly = (refusal: unknown): Promise<pg.PoolClient> => {
+    if (plainUrl === undefined || !mayWorkWithoutTls(refusal)) throw refusal;
+    plainUntil = performance.now() + PLAIN_MS;
+    return pool.connect().catch((error: unknown) => {
+      plainUntil = 0;
+      throw offersNoTls(refusal) ? error : refusal;
+    });
+  };
+  return {
+    connect: () => pool.connect().catch(connectPlainly),
+    end: async () => void (pool.ending || (await pool.end())),
+  };
 }
 
 class Client extends pg.Client {
@@ -93,7 +118,7 @@ async function prepareSession(client: pg.ClientBase): Promise<void> {
 }
 
 /** Kysely's own driver would roll back over a connection that has timed out, and wait as long again. */
-function kyselyOn(pool: pg.Pool, { queryMs = QUERY_MS, silenceMs = QUERY_MS }: Patience = {}): Kysely<Tables> {
+function kyselyOn(pool: Pool, { queryMs = QUERY_MS, silenceMs = QUERY_MS }: Patience = {}): Kysely<Tables> {
   // Set each time, since a pooler may give each transaction another session.
   const begin = `begin isolation level read committed;
     set local statement_timeout = ${queryMs};
@@ -122,6 +147,11 @@ function explain(error: unknown): never {
   if (error instanceof AggregateError) throw error.errors[0];
   if (messageOf(error).includes("client password must be"))
     throw new Error("it needs a password, and the URL has none.");
+  if (offersNoTls(error)) throw new Error("it offers no TLS, which sslmode or PGSSLMODE demands. Turn TLS on there.");
+  if (/self.signed certificate|unable to (verify|get)/i.test(messageOf(error)))
+    throw new Error(
+      `${messageOf(error)}. Name the file of its certificate's issuer in the URL, with sslrootcert=FILE.`,
+    );
   throw error;
 }
 

@@ -1,6 +1,9 @@
+import { hostname } from "node:os";
 import { CompiledQuery, type Kysely, type Transaction } from "kysely";
+import { toolrackHome } from "../config/home.ts";
 import { ApprovalTable } from "./approvals.ts";
 import { AuditTable } from "./audit.ts";
+import { ConfigTable } from "./configs.ts";
 import { type Database, type Durability, type Engine, storeFailure, type Tables, type Work } from "./database.ts";
 import { KeyTable } from "./keys.ts";
 import { nameOf, type StoreLocation } from "./location.ts";
@@ -12,6 +15,8 @@ import { SecretTable } from "./secrets.ts";
 export interface Store {
   /** Whether gateways on other machines may be using it too. */
   readonly isShared: boolean;
+  /** Once it has entered a config, the keys, audit rows, outputs and approvals are that config's. */
+  readonly configs: ConfigTable;
   readonly keys: KeyTable;
   readonly audit: AuditTable;
   readonly outputs: OutputTable;
@@ -30,12 +35,15 @@ export async function openStore(location: StoreLocation): Promise<Store> {
     throw storeFailure(engine.name, "opened", error);
   }
   const database = databaseOn(engine);
+  const isShared = "url" in location;
+  const configs = new ConfigTable(database, isShared ? `${hostname()}:${toolrackHome()}` : "");
   return {
-    isShared: "url" in location,
-    keys: new KeyTable(database),
-    audit: new AuditTable(database),
-    outputs: new OutputTable(database),
-    approvals: new ApprovalTable(database),
+    isShared,
+    configs,
+    keys: new KeyTable(database, configs),
+    audit: new AuditTable(database, configs),
+    outputs: new OutputTable(database, configs),
+    approvals: new ApprovalTable(database, configs),
     rates: new RateTable(database),
     secrets: new SecretTable(database),
     close: engine.close,

@@ -130,6 +130,65 @@ export function storeSuite(newLocation: () => StoreLocation | Promise<StoreLocat
     });
   });
 
+  describe("owners", () => {
+    const openConfigs = async () => {
+      const location = await newLocation();
+      const stores = [await storeAt(location), await storeAt(location), await storeAt(location)];
+      for (const n of [0, 1]) await stores[n].configs.enter({ path: `/project-${n}/toolrack.json`, secrets: [] });
+      return stores;
+    };
+
+    it("keep the outputs, approvals, totals and aliases of two configs apart, under one key id", async () => {
+      const [a, b] = await openConfigs();
+      await a.outputs.shelfOf("admin").save("out", "text");
+      expect(await Promise.all([a, b].map(({ outputs }) => outputs.shelfOf("admin").load("out")))).toEqual([
+        "text",
+        undefined,
+      ]);
+      const { id } = await a.approvals.request(HELD, 60_000, 1);
+      expect(await b.approvals.decide(id, "approved", null, 60_000)).toBeUndefined();
+      expect((await b.approvals.request(HELD, 60_000, 1)).id).not.toBe(id);
+      await a.audit.insert([auditRow()]);
+      expect(await b.audit.prune(NOON + 60_000, 10)).toBe(0);
+      expect([await a.audit.totals(0, 60_000), await b.audit.totals(0, 60_000)]).toMatchObject([[{ calls: 1 }], []]);
+      await a.keys.insert("a", "a", { alias: "ci" });
+      expect(await b.keys.insert("b", "b", { alias: "ci" })).toMatchObject({ alias: "ci" });
+    });
+
+    it("give a key with no owner, and its rows, to one of two that race for it", async () => {
+      const [a, b, none] = await openConfigs();
+      await none.keys.insert("k1", "hash", {});
+      await none.audit.insert([auditRow(), auditRow({ keyId: "admin" }), auditRow({ keyId: "config_1" })]);
+      const won = await Promise.all([a, b].map(({ keys }) => keys.claim("k1")));
+      expect(won.toSorted()).toEqual([0, 1]);
+      const { audit } = won[0] ? a : b;
+      for await (const count of audit.claim(["config_1"])) expect(count).toBe(2);
+      expect(await audit.prune(NOON + 1, 10)).toBe(2);
+    });
+  });
+
+  it("writes back a lost change to a key, but not over a later one", async () => {
+    const { keys } = await open();
+    for (const id of ["a", "b", "c"]) await keys.insert(id, id, { rpmLimit: 5 });
+    const [a, b, c] = await keys.changesSince(0);
+    await keys.update("c", { rpmLimit: 1 });
+    const narrowed = ({ record: { id }, ...change }) => ({ ...change, changedAt: 1, record: { id, mode: "plan" } });
+    await keys.writeBack([{ ...a, hash: undefined }, narrowed(b), narrowed(c)]);
+    expect(await keys.changesSince(3)).toMatchObject([
+      { record: { id: "c", rpmLimit: 1, mode: undefined } },
+      { hash: undefined },
+      { record: { id: "b", rpmLimit: undefined, mode: "plan" } },
+    ]);
+  });
+
+  it("replaces a running call's row with its last, in the same batch or a later one", async () => {
+    const { audit } = await open();
+    const [early, late] = [auditRow({ outcome: "unknown" }), auditRow({ outcome: "unknown" })];
+    await audit.insert([early, late, auditRow({ replaces: early })]);
+    await audit.insert([auditRow({ outcome: "timeout", replaces: late })]);
+    expect((await audit.query({ limit: 9 })).rows.map(({ outcome }) => outcome)).toEqual(["timeout", "ok"]);
+  });
+
   it("keeps an output whole, for its key alone, for a day", async () => {
     const { outputs } = await open();
     pinClock();

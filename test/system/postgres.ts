@@ -23,7 +23,7 @@ export async function query(url: string, text: string) {
 }
 
 /** A PostgreSQL of its own, on loopback. Start it in `beforeAll`, and call `remove` in `afterAll`. */
-export async function startPostgres() {
+export async function startPostgres({ tls = false } = {}) {
   const bin = join(RELEASES, String(Math.max(...readdirSync(RELEASES).map(Number))), "bin");
   const folder = mkdtempSync(join(tmpdir(), "toolrack-postgres-"));
   // PostgreSQL refuses to run as root. A user who is root only in a namespace has no other id, so nests another.
@@ -38,6 +38,15 @@ export async function startPostgres() {
   const setUp = ["--username=toolrack", "--pwfile=password", "--auth=scram-sha-256", "--encoding=UTF8", "--locale=C"];
   execFileSync(...command("initdb", ...setUp, "--no-sync"), { cwd: folder, stdio: "pipe" });
 
+  if (tls) {
+    const subject = ["-subj", "/CN=127.0.0.1", "-addext", "subjectAltName=IP:127.0.0.1"];
+    const request = ["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-keyout", "server.key", "-out", "server.crt"];
+    execFileSync("openssl", [...request, ...subject], { cwd: join(folder, "data"), stdio: "pipe" });
+    if (isRealRoot) chownSync(join(folder, "data", "server.key"), NOBODY, NOBODY);
+    const rules = "hostssl plain_only all all reject\nhost all all all scram-sha-256\n";
+    writeFileSync(join(folder, "data", "pg_hba.conf"), rules);
+  }
+
   const port = await freePort();
   const urlOf = (database: string) => `postgres://toolrack:${DATABASE_PASSWORD}@127.0.0.1:${port}/${database}`;
   const url = urlOf("postgres");
@@ -46,7 +55,7 @@ export async function startPostgres() {
 
   async function start() {
     if (server) return;
-    const settings = ["-h", "127.0.0.1", "-p", String(port), "-k", "", "-c", "fsync=off"];
+    const settings = ["-h", "127.0.0.1", "-p", String(port), "-k", "", "-c", "fsync=off", "-c", `ssl=${tls}`];
     // Longer than any test, so that a client which leaves a login unfinished hangs it.
     settings.push("-c", "authentication_timeout=600");
     const started = spawn(...command("postgres", ...settings), { cwd: folder, stdio: ["ignore", "ignore", "pipe"] });
@@ -71,6 +80,8 @@ export async function startPostgres() {
   await start();
   return {
     url,
+    /** With `tls`. It is its own issuer. */
+    certificate: join(folder, "data", "server.crt"),
     start,
     stop,
     /** The URL of a new, empty database. */

@@ -1,4 +1,4 @@
-import { existsSync } from "node:fs";
+import { existsSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, expect, it } from "vitest";
 import { runCli, startCli } from "../support/cli.ts";
@@ -52,6 +52,20 @@ async function logIn(config: object, env: object) {
   expect(await finished).toMatchObject({ code: 0 });
   return cwd;
 }
+
+it("keeps another project and a copy apart on one database, and knows a new container by its path", async () => {
+  const database = await newDatabase();
+  const config = { servers: { s: puppet() }, agents: { review: { tools: ["s:*"] } } };
+  const edited = { ...config, max_output_chars: 5000 };
+  const first = await serveProcess(config, database);
+  const key = await first.key({ agent: "review" });
+  const statusAt = async (starting) => statusOf((await starting).send(key, "/mcp-rest/tools/list"));
+  expect(await statusAt(serveProcess(config, { ...database, TOOLRACK_HOME: join(first.cwd, ".toolrack") }))).toBe(401);
+  expect(await statusAt(serveProcess({ ...config, max_output_chars: 9000 }, database))).toBe(401);
+  first.child.kill("SIGKILL");
+  writeFileSync(first.configPath, JSON.stringify(edited));
+  expect(await statusAt(serveProcess(edited, { ...database, TOOLRACK_HOME: scratch() }, first.cwd))).toBe(200);
+});
 
 it("shares keys, approvals and cut outputs between replicas that start together on an empty database", async () => {
   const seen = journal();

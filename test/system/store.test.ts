@@ -202,7 +202,9 @@ describe("store copy", () => {
 
   it("copies every row of every table from a store in use, and only once", async () => {
     const [file, target] = [copyOfFixture(6), await newLocation()];
-    await (await storeAt({ file })).audit.insert(Array(2500).fill(auditRow()));
+    const store = await storeAt({ file });
+    await store.configs.enter({ secrets: [], gateway: { name: "copied" } });
+    await store.audit.insert(Array(2500).fill(auditRow()));
     await copyStore(file, target);
     await expect(copyStore(file, target)).rejects.toMatchObject({ code: "conflict" });
     const sides = [await sqlAt({ file }), await sqlAt(target)];

@@ -1,7 +1,9 @@
+import { loadConfig } from "../../config/load.ts";
 import { ToolrackError } from "../../errors/index.ts";
 import { copyStore } from "../../store/copy.ts";
 import { homeStoreFile, nameOf, postgresLocation, storeLocation } from "../../store/location.ts";
-import { print, table } from "../output.ts";
+import { openStore } from "../../store/store.ts";
+import { plural, print, table, tell } from "../output.ts";
 
 export interface CopyFlags {
   readonly from?: string;
@@ -19,4 +21,32 @@ export async function copy({ from = homeStoreFile(), to }: CopyFlags): Promise<v
   print(`Copied ${from} into ${nameOf(target)}`);
   print(table([["TABLE", "ROWS"], ...Object.entries(counts).map(([name, rows]) => [name, String(rows)])]));
   print("\nOAuth logins are files, and stay behind. With TOOLRACK_DATABASE_URL set, run `toolrack login` for each.");
+}
+
+export async function listConfigs(): Promise<void> {
+  const store = await openStore(storeLocation());
+  const known = await store.configs.list().finally(store.close);
+  const rows = known.map(({ id, name, path }) => [id, name ?? "-", path || "(no file)"]);
+  if (rows.length === 0) tell("No config has been served with this store, or had a key made in it.");
+  else print(table([["ID", "NAME", "LAST SEEN AT"], ...rows]));
+}
+
+export async function claim(flags: { readonly config?: string }): Promise<void> {
+  const config = await loadConfig({ config: flags.config });
+  if (config.path === undefined) {
+    throw new ToolrackError(
+      "config_missing",
+      "No config was found to give the keys and rows to. Name one with --config.",
+    );
+  }
+  const store = await openStore(storeLocation());
+  try {
+    await store.configs.enter(config);
+    const keys = await store.keys.claim();
+    let rows = 0;
+    for await (const count of store.audit.claim("all")) rows += count;
+    print(`${config.path} has claimed ${plural(keys, "key")} and ${plural(rows, "audit row")}.`);
+  } finally {
+    await store.close();
+  }
 }

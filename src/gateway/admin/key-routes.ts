@@ -24,7 +24,14 @@ import {
 
 /** LiteLLM's key routes, in its shapes. */
 export function keyRoutes(keys: KeyRing, config: () => Config): Hono<GatewayEnv> {
-  const byAlias = (alias: string): KeyInfo | undefined => keys.list().find((key) => key.alias === alias);
+  const byAlias = (alias: string): KeyInfo | undefined => {
+    const [key, other] = keys.list().filter((key) => key.alias === alias);
+    if (!key || !other) return key;
+    throw new ToolrackError(
+      "usage",
+      `Both ${key.id} and ${other.id} have that alias. Give an id, or --config. Nothing was changed.`,
+    );
+  };
   const byAnyName = (reference: string): KeyInfo | undefined => keys.find(reference) ?? byAlias(reference);
 
   return new Hono<GatewayEnv>()

@@ -22,6 +22,7 @@ export function boundedRow(row: AuditRow): AuditRow {
     argumentBytes: row.argumentBytes,
     resultBytes: row.resultBytes,
     arguments: row.arguments && bounded(row.arguments, LONGEST_ARGUMENTS),
+    replaces: row.replaces,
   };
 }
 

@@ -5,6 +5,7 @@ import type { Logger } from "../../log/logger.ts";
 import type { AuditRow } from "../../store/audit.ts";
 import type { Store } from "../../store/store.ts";
 import { boundedRow } from "./bounded-row.ts";
+import { LastingCalls } from "./lasting.ts";
 
 export const MOST_QUEUED_ROWS = 50_000;
 const MOST_QUEUED_TEXT = 32 * 1024 * 1024;
@@ -19,10 +20,13 @@ export interface AuditLogOptions {
   readonly store: Store;
   readonly log: Logger;
   readonly settings: () => AuditConfig;
+  /** The ids of the keys that the config gives its agents. */
+  readonly configKeyIds?: () => readonly string[];
 }
 
 /** Keeps the store off the call path: rows wait in a bounded queue, and are written in batches. */
 export class AuditLog {
+  readonly lasting = new LastingCalls();
   readonly #options: AuditLogOptions;
   readonly #queue: AuditRow[] = [];
   readonly #pruneTimers: NodeJS.Timeout[];
@@ -35,6 +39,8 @@ export class AuditLog {
   /** The head of the queue, kept until it is written, since the store knows a second attempt by it. */
   #batch: AuditRow[] | undefined;
   #pruning: Promise<void> | undefined;
+  /** How many keys the config had when the rows with none were last looked through. */
+  #claimedFor: number | undefined;
   #failing = false;
   #closed = false;
 
@@ -49,15 +55,17 @@ export class AuditLog {
     return this.#dropped;
   }
 
-  add(row: AuditRow): void {
+  /** Returns the row as it is queued, by which a later one can replace it. */
+  add(row: AuditRow): AuditRow | undefined {
     if (this.#closed || this.#queue.length >= MOST_QUEUED_ROWS || this.#queuedText >= MOST_QUEUED_TEXT) {
       this.#dropped += 1;
-      return;
+      return undefined;
     }
     const bounded = boundedRow(row);
     this.#queue.push(bounded);
     this.#queuedText += textLength(bounded);
     this.#writeIn(WRITE_DELAY_MS);
+    return bounded;
   }
 
   /** Writes what was added before it. Never rejects: rows that the store refuses stay queued. */
@@ -83,6 +91,7 @@ export class AuditLog {
 
   /** Leaves the store open. */
   async close(): Promise<void> {
+    this.lasting.close();
     this.#closed = true;
     for (const timer of [...this.#pruneTimers, this.#writeTimer]) clearTimeout(timer);
     await Promise.all([this.flush(), this.#pruning]);
@@ -122,7 +131,27 @@ export class AuditLog {
   async #deleteOld(): Promise<void> {
     const { store, settings } = this.#options;
     const cutoff = Math.floor(Date.now() - settings().retentionDays * DAY_MS);
+    await this.#claimOwnerless(cutoff);
     while (!this.#closed && (await store.audit.prune(cutoff, ROWS_PER_PRUNE)) === ROWS_PER_PRUNE) await nextTurn();
+  }
+
+  /** A row with no owner may be another config's, with a longer retention. Only its key can show that it is not. */
+  async #claimOwnerless(cutoff: number): Promise<void> {
+    const { store, log, configKeyIds } = this.#options;
+    if (store.configs.owner === null || !(await store.audit.hasOwnerlessBefore(cutoff))) return;
+    const keys = await store.keys.countOwned();
+    if (keys === this.#claimedFor) return;
+    for await (const _ of store.audit.claim(configKeyIds?.() ?? [])) {
+      if (this.#closed) return;
+      await nextTurn();
+    }
+    if (this.#claimedFor === undefined && (await store.audit.hasOwnerlessBefore(cutoff))) {
+      log.warn(
+        {},
+        "Old audit rows that belong to no config are kept. If they are this one's, run toolrack store claim",
+      );
+    }
+    this.#claimedFor = keys;
   }
 
   #logLosses(): void {

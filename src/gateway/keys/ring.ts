@@ -1,5 +1,6 @@
 import { randomBytes } from "node:crypto";
 import { EventEmitter } from "node:events";
+import { setTimeout as sleep } from "node:timers/promises";
 import { newSecret } from "../../config/key-form.ts";
 import { messageOf, ToolrackError } from "../../errors/index.ts";
 import type { Logger } from "../../log/logger.ts";
@@ -14,6 +15,11 @@ import { KeySync } from "./sync.ts";
 /** Shorter than `FRESH_MS`, so that requests seldom have to wait for a read. */
 const POLL_MS = 200;
 
+/** A key's first request waits this long for the store to note whose it is. */
+const CLAIM_MS = 750;
+const FOREIGN_KEY =
+  'The key belongs to another config. Make one for this config with "toolrack keys create", or give both configs the same gateway.name to share their keys.';
+
 const ADMIN: Identity = { id: "admin", name: "admin", role: "admin", permissions: {} };
 
 interface KeyRingOptions {
@@ -21,6 +27,8 @@ interface KeyRingOptions {
   /** Without it, no key is the admin's. */
   readonly adminKey?: string | undefined;
   readonly log: Logger;
+  /** Whether the config gives such a key anything. One that does not must not take it from the config that does. */
+  readonly isMeantHere?: (key: Identity) => boolean;
 }
 
 interface KeyEvents {
@@ -36,15 +44,18 @@ export class KeyRing extends EventEmitter<KeyEvents> {
   #admin: Identity | undefined = ADMIN;
   readonly #stored: StoredKeys;
   readonly #sync: KeySync;
+  readonly #isMeantHere: (key: Identity) => boolean;
+  readonly #claims = new Map<string, Promise<void>>();
   #configured = new KeySet();
   #poll: NodeJS.Timeout | undefined;
 
-  private constructor({ store, adminKey, log }: KeyRingOptions) {
+  private constructor({ store, adminKey, log, isMeantHere = () => true }: KeyRingOptions) {
     super();
+    this.#isMeantHere = isMeantHere;
     this.setMaxListeners(0);
     this.#store = store;
     this.#log = log;
-    this.#stored = new StoredKeys(store.keys, log);
+    this.#stored = new StoredKeys(store.keys, store.configs, log);
     this.#sync = new KeySync(this.#stored, log, (ids) => this.#announce(ids));
     this.#adminHash = adminKey ? hashOf(adminKey) : undefined;
   }
@@ -65,7 +76,8 @@ export class KeyRing extends EventEmitter<KeyEvents> {
 
   /**
    * Nothing for a key that is unknown, revoked or expired. It answers from memory where it can, and rejects with
-   * `store_unavailable` where only the store could tell and that cannot be read.
+   * `store_unavailable` where only the store could tell and that cannot be read. A key of another config is
+   * rejected as `unauthorized`.
    */
   authenticate(secret: string): Identity | undefined | Promise<Identity | undefined> {
     const hash = hashOf(secret);
@@ -74,8 +86,11 @@ export class KeyRing extends EventEmitter<KeyEvents> {
     if (configured) return configured.identity;
     if (hash === this.#adminHash) return this.#admin;
     const known = identityIfLive(this.#stored.byHash.get(hash));
-    if (known && this.#sync.isRecentEnough) return known;
-    return this.#sync.readSoonUnlessStalled().then(() => {
+    if (known && this.#sync.isRecentEnough && !this.#isClaimable(known)) return known;
+    return this.#sync.readSoonUnlessStalled().then(async () => {
+      const found = identityIfLive(this.#stored.byHash.get(hash));
+      if (found && this.#isClaimable(found)) await this.#claim(found.id);
+      if (this.#stored.isForeign(hash)) throw new ToolrackError("unauthorized", FOREIGN_KEY);
       const identity = identityIfLive(this.#stored.byHash.get(hash));
       if (!this.isStoreAway || (identity && this.#sync.isRecentEnough)) return identity;
       throw new ToolrackError("store_unavailable", "The key cannot be checked while the store is away. Try again.");
@@ -164,7 +179,31 @@ export class KeyRing extends EventEmitter<KeyEvents> {
   /** Leaves the store open. */
   async close(): Promise<void> {
     clearInterval(this.#poll);
+    await Promise.all(this.#claims.values());
     await this.#sync.finish();
+    await this.#stored.finish();
+  }
+
+  /** A key with no owner goes to the first config that it is used with. */
+  #isClaimable(key: Identity): boolean {
+    return this.#stored.isOwnerless(key.id) && !this.isStoreAway && this.#isMeantHere(key);
+  }
+
+  /** Where the store cannot be written, the key works as it did, and its next request tries again. */
+  #claim(id: string): Promise<void> {
+    const begun = this.#claims.get(id);
+    const claim = (): Promise<void> =>
+      this.#store.keys
+        .claim(id)
+        .then((count) => {
+          if (count > 0) this.#log.info({ key: id }, "A key with no owner now belongs to this config");
+          return this.#sync.read();
+        })
+        .catch((error: unknown) => this.#log.debug({ key: id, error: messageOf(error) }, "A key was not claimed"))
+        .finally(() => this.#claims.delete(id));
+    const claiming = begun ?? claim();
+    this.#claims.set(id, claiming);
+    return Promise.race([claiming, sleep(CLAIM_MS, undefined, { ref: false })]);
   }
 
   #announce(ids: readonly string[]): void {

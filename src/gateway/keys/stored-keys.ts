@@ -1,53 +1,135 @@
 import { isDeepStrictEqual } from "node:util";
+import { messageOf } from "../../errors/index.ts";
 import type { Logger } from "../../log/logger.ts";
+import type { Scope } from "../../store/configs.ts";
 import type { KeyChange, KeyTable } from "../../store/keys.ts";
 import { type KeyInfo, KeySet } from "./key-set.ts";
 
-/** A copy of the store's keys. Each read returns the ids of the known keys that it changed or removed. */
+/** A copy of the store's keys that open this config. Each read returns the ids of those that it changed or removed. */
 export class StoredKeys extends KeySet {
   readonly #table: KeyTable;
+  readonly #scope: Scope;
   readonly #log: Logger;
+  /** The latest that is known of every key, revoked ones and those of other configs too. */
+  readonly #latest = new Map<string, KeyChange>();
+  readonly #foreignHashes = new Set<string>();
+  /** Changes that the store has lost, until they are written back. */
+  readonly #lost = new Map<string, KeyChange>();
   #last: KeyChange | undefined;
+  #readFor: string | null = null;
+  #writingBack: Promise<void> | undefined;
+  #isWriteBackFailing = false;
 
-  constructor(table: KeyTable, log: Logger) {
+  constructor(table: KeyTable, scope: Scope, log: Logger) {
     super();
     this.#table = table;
+    this.#scope = scope;
     this.#log = log;
+  }
+
+  isForeign(hash: string): boolean {
+    return this.#foreignHashes.has(hash);
+  }
+
+  isOwnerless(id: string): boolean {
+    return this.#scope.owner !== null && this.#latest.get(id)?.owner === null;
   }
 
   /** Also asks for the last change that it saw. A store that lacks it was restored from a backup, and is read whole. */
   async readChanges(): Promise<string[]> {
     const last = this.#last;
-    if (!last) return this.readAll();
+    if (!last || this.#readFor !== this.#scope.owner) return this.readAll();
     const found = await this.#table.changesSince(last.revision - 1);
-    if (!found.some(({ record }) => record.id === last.record.id)) return this.readAll();
+    const again = found.find(({ record }) => record.id === last.record.id);
     const changes = found.filter(({ revision }) => revision > last.revision);
+    if (!again || undoes(again, last) || changes.some((change) => this.#undone(change))) return this.readAll();
     const changed = changes.map(({ record }) => record.id).filter((id) => this.byId.has(id));
-    for (const change of changes) {
-      if (change.hash === undefined) this.remove(change.record.id);
-      else this.put(change.hash, infoOf(change));
-      this.#last = change;
-    }
+    for (const change of changes) this.#take(change);
+    this.#last = changes.at(-1) ?? last;
+    this.#writeBack();
     return changed;
   }
 
   async readAll(): Promise<string[]> {
     const all = await this.#table.changesSince(0);
-    const byId = new Map(all.map((change) => [change.record.id, change]));
-    if (this.#last && (byId.get(this.#last.record.id)?.revision ?? 0) < this.#last.revision) {
-      this.#log.warn({}, "The store has lost its latest key changes. Check for revoked keys that are back");
+    if (this.#last && !all.some(({ record }) => record.id === this.#last?.record.id)) {
+      this.#log.warn({}, "The store has lost its newest keys, as after a restore. Make them again");
+    }
+    const kept = new Map(all.map((change) => [change.record.id, change]));
+    for (const [id, change] of kept) {
+      const undone = this.#undone(change);
+      if (!undone) continue;
+      kept.set(id, undone);
+      this.#lost.set(id, undone);
     }
     const changed = [...this.byId].flatMap(([id, { hash, info }]) => {
-      const now = byId.get(id);
-      return now?.hash === hash && isDeepStrictEqual(infoOf(now), info) ? [] : id;
+      const now = kept.get(id);
+      return now?.hash === hash && this.#opensHere(now) && isDeepStrictEqual(infoOf(now), info) ? [] : id;
     });
     for (const id of changed) this.remove(id);
-    for (const change of all) {
-      if (change.hash !== undefined && !this.byId.has(change.record.id)) this.put(change.hash, infoOf(change));
+    this.#foreignHashes.clear();
+    for (const [id, change] of kept) {
+      if (this.byId.has(id)) this.#latest.set(id, change);
+      else this.#take(change);
     }
     this.#last = all.at(-1);
+    this.#readFor = this.#scope.owner;
+    this.#writeBack();
     return changed;
   }
+
+  /** Waits for a write that is under way. */
+  async finish(): Promise<void> {
+    await this.#writingBack;
+  }
+
+  #take(change: KeyChange): void {
+    const { hash, record } = change;
+    this.#foreignHashes.delete(this.#latest.get(record.id)?.hash ?? "");
+    this.#latest.set(record.id, change);
+    this.remove(record.id);
+    if (hash === undefined) return;
+    if (this.#opensHere(change)) this.put(hash, infoOf(change));
+    else this.#foreignHashes.add(hash);
+  }
+
+  #opensHere({ owner }: KeyChange): boolean {
+    return owner === null || this.#scope.owner === null || owner === this.#scope.owner;
+  }
+
+  /** What is known of a key, where the store's row of it is from before that. */
+  #undone(change: KeyChange): KeyChange | undefined {
+    const known = this.#latest.get(change.record.id);
+    return known && undoes(change, known) ? known : undefined;
+  }
+
+  /** Not awaited, since a store that can be read and not written must not count as away. Each read tries again. */
+  #writeBack(): void {
+    if (this.#lost.size === 0 || this.#writingBack) return;
+    const changes = [...this.#lost.values()];
+    this.#writingBack = this.#table
+      .writeBack(changes)
+      .then(() => {
+        for (const change of changes)
+          if (this.#lost.get(change.record.id) === change) this.#lost.delete(change.record.id);
+        this.#isWriteBackFailing = false;
+        const keys = changes.map(({ record }) => record.id).join(", ");
+        this.#log.warn({ keys }, "The store had lost changes to these keys, as after a restore. They are written back");
+      })
+      .catch((error: unknown) => {
+        if (!this.#isWriteBackFailing)
+          this.#log.error({ error: messageOf(error) }, "Lost key changes wait for the store");
+        this.#isWriteBackFailing = true;
+      })
+      .finally(() => {
+        this.#writingBack = undefined;
+      });
+  }
+}
+
+/** A revocation is final, whichever side has it. */
+function undoes(found: KeyChange, known: KeyChange): boolean {
+  return found.hash !== undefined && (known.hash === undefined || found.changedAt < known.changedAt);
 }
 
 function infoOf({ record }: KeyChange): KeyInfo {

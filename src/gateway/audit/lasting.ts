@@ -1,0 +1,38 @@
+import type { AuditRow } from "../../store/audit.ts";
+import { FleetingMap } from "../../upstream/fleeting-map.ts";
+
+/** A call that is still running after this long gets a row, within as long again. */
+const LASTING_MS = 500;
+
+interface RunningCall {
+  readonly sentAt: number;
+  readonly addRow: () => AuditRow | undefined;
+  row: AuditRow | undefined;
+}
+
+/** Gives each call that lasts a row, in case the gateway is killed. A quick call costs one entry in a map. */
+export class LastingCalls {
+  readonly #calls = new FleetingMap<number, RunningCall>();
+  readonly #timer = setInterval(() => this.#addRows(), LASTING_MS).unref();
+
+  begin(id: number, addRow: RunningCall["addRow"]): void {
+    if (!this.#calls.get(id)) this.#calls.set(id, { sentAt: performance.now(), addRow, row: undefined });
+  }
+
+  /** The row that the call has so far, if it has one. */
+  end(id: number): AuditRow | undefined {
+    const row = this.#calls.get(id)?.row;
+    this.#calls.delete(id);
+    return row;
+  }
+
+  close(): void {
+    clearInterval(this.#timer);
+    this.#addRows(0);
+  }
+
+  #addRows(afterMs = LASTING_MS): void {
+    const now = performance.now();
+    for (const call of this.#calls.values()) if (now - call.sentAt >= afterMs) call.row ??= call.addRow();
+  }
+}
