@@ -8,6 +8,7 @@ import { loadStack } from "../src/stack/load.ts";
 import { RENDERERS } from "../src/stack/render/index.ts";
 import { runCli } from "./support/cli.ts";
 import { testGateway } from "./support/gateway.ts";
+import { serve } from "./support/http.ts";
 import { modernServer } from "./support/http-servers.ts";
 import { scratch } from "./support/scratch.ts";
 
@@ -82,6 +83,21 @@ describe.each(["compose", "kubernetes"])("the gateway that is rendered for %s", 
   it("has the registry's isolation", async () => {
     const { servers } = await gatewayConfigOf(stack({ server: { isolation: "shared" } }), format);
     expect(servers.finder_grep.isolation).toBe("shared");
+  });
+
+  it.each([
+    [undefined, [200, 200]],
+    [["gpt-*"], [200, 403]],
+  ])("answers an agent whose models are %j with %j for two models", async (models, statuses) => {
+    const upstream = await serve((_, response) => response.setHeader("content-type", "application/json").end("{}"));
+    const config = await gatewayConfigOf(stack({ agent: { models, mcp_servers: [] } }), format, {
+      llmUrl: upstream.origin,
+    });
+    config.agents.finder.key = { env: "KEY" };
+    const gateway = await testGateway(config, { KEY });
+    const ask = async (model: string) =>
+      (await gateway.send(KEY, "/v1/chat/completions", { model, messages: [] })).status;
+    expect([await ask("gpt-5"), await ask("o3")]).toEqual(statuses);
   });
 
   const listed = { model_list: [{ model_name: "gpt-5" }, { model_name: "claude-*" }] };

@@ -109,6 +109,19 @@ it("keeps the store on a claim that the gateway's user can write, unless there i
   expect(await storeOf("--database-secret", "db")).toEqual([undefined, []]);
 });
 
+it("goes by one name in a database through every edit, which no stack of another namespace has", async () => {
+  const nameOf = async (cwd: string, namespace: string) => {
+    const { of } = await render(cwd, "--database-secret", "db", "--namespace", namespace);
+    writeFileSync(join(cwd, "out/mounted.yaml"), of("ConfigMap")[0].data["gateway.yaml"]);
+    return (await loadConfig({ config: join(cwd, "out/mounted.yaml") })).gateway.name;
+  };
+  expect([
+    await nameOf(stack(), "prod"),
+    await nameOf(stack(undefined, { mode: "plan" }), "prod"),
+    await nameOf(stack(), "dev"),
+  ]).toEqual(["stack/prod/demo", "stack/prod/demo", "stack/dev/demo"]);
+});
+
 it("admits no connection to an agent's pod", async () => {
   const { of } = await render(stack());
   const matchLabels = of("Job")[0].spec.template.metadata.labels;

@@ -81,7 +81,9 @@ function configFor(target: Target): object {
   const hosts = ["", ".svc", ".svc.cluster.local"].map(
     (zone) => `${nameOf(target, GATEWAY_SERVICE)}.${cluster.namespace}${zone}`,
   );
-  return { ...gatewayConfig({ ...plan, sidecars }), gateway: cluster.namespace && { allowed_hosts: hosts } };
+  // Every stack has its config at the same path, so in a database only a name keeps its keys from another stack's.
+  const name = cluster.databaseSecret && ["stack", cluster.namespace, plan.name].filter(Boolean).join("/");
+  return { ...gatewayConfig({ ...plan, sidecars }), gateway: { name, allowed_hosts: cluster.namespace && hosts } };
 }
 
 function podSpec(target: Target): Fields {
