@@ -22,12 +22,13 @@ beforeEach(() => {
 async function setUp(fields = {}) {
   const world = await protectedServer();
   const config = { servers: { docs: { url: world.server.url, ...fields } } };
-  const entry = (await loadConfig({ config })).servers.get("docs");
+  const cwd = scratch({ "toolrack.json": config });
+  const loaded = await loadConfig({ config: join(cwd, "toolrack.json") });
   return {
     ...world,
-    entry,
-    cli: { cwd: scratch({ "toolrack.json": config }), env: { TOOLRACK_HOME: process.env.TOOLRACK_HOME } },
-    login: (visit = browse) => logIn(entry, { visit }),
+    loaded,
+    cli: { cwd, env: { TOOLRACK_HOME: process.env.TOOLRACK_HOME } },
+    login: (visit = browse) => logIn(loaded, "docs", { visit }),
     async open() {
       const opened = await testRack(config);
       const echo = (text) => opened.view.call("docs:echo", { text }).then(textOf, (error) => error.message);
@@ -121,6 +122,21 @@ describe("a rack", () => {
     expect(await echo("write")).toBe("write");
   });
 
+  it("asks for no scope beyond oauth.scopes, whatever a call needs", async () => {
+    const { open, login, issuer } = await setUp({ oauth: { scopes: ["read"] } });
+    await login();
+    expect(await (await open()).echo("write")).toContain('more scope (write); add that to "oauth.scopes", then run');
+    await login();
+    expect(issuer.at("/authorize").map(({ scope }) => scope)).toEqual(["read", "read"]);
+  });
+
+  it("stops using a login that has more scope than oauth.scopes now allows", async () => {
+    const { login, server } = await setUp({ oauth: { scopes: ["read", "write"] } });
+    await login();
+    const { rack } = await testRack({ servers: { docs: { url: server.url, oauth: { scopes: ["read"] } } } });
+    expect(rack.status()[0].error).toContain("run `toolrack login docs`");
+  });
+
   it("uses client credentials with no login, and never stores the secret", async () => {
     const { open, issuer } = await setUp({ oauth: { grant: "client_credentials", ...MACHINE } });
     const { echo } = await open();
@@ -158,9 +174,9 @@ describe("a rack", () => {
     await login();
     writeFileSync(vaultFiles()[0], '{"vers');
     expect((await open()).status().error).toContain("toolrack login docs");
-    writeFileSync(vaultFiles()[0], '{"version":2}');
+    writeFileSync(vaultFiles()[0], '{"version":3}');
     await expect(login()).rejects.toThrow("newer Toolrack");
-    expect(readFileSync(vaultFiles()[0], "utf8")).toBe('{"version":2}');
+    expect(readFileSync(vaultFiles()[0], "utf8")).toBe('{"version":3}');
   });
 });
 
@@ -183,12 +199,12 @@ describe("a login", () => {
   });
 
   it("gives a configured secret to no second issuer before a logout", async () => {
-    const { login, trusts, entry } = await setUp({ oauth: { grant: "client_credentials", ...MACHINE } });
+    const { login, trusts, loaded } = await setUp({ oauth: { grant: "client_credentials", ...MACHINE } });
     await login();
     trusts.issuer = await authorizationServer();
     await expect(login()).rejects.toThrow("run `toolrack logout docs` first");
     expect(trusts.issuer.at("/token")).toEqual([]);
-    await logOut(entry);
+    await logOut(loaded, "docs");
     expect(await login()).toMatchObject({ issuer: trusts.issuer.issuer });
   });
 });

@@ -48,6 +48,7 @@ async function build(document: Document, file: string | undefined, folder: strin
   return {
     ...(file && { path: file }),
     servers,
+    remoteServers: [...servers.values()].filter((server) => server.transport !== "stdio"),
     agents: new Map(Object.entries(input.agents ?? {}).map(([name, agent]) => [name, buildAgent(name, agent)])),
     rules: await buildRules(input),
     approvals: {

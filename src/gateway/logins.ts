@@ -14,6 +14,7 @@ export function storeVault(secrets: Pick<SecretTable, "read" | "update">): Token
     return text;
   };
   return {
+    isShared: true,
     read: (name) => (seen.has(name) ? breaker.ask(() => read(name), seen.get(name)) : read(name)),
     async update(name, change) {
       let next: string | undefined;

@@ -161,13 +161,14 @@ export class Fleet extends EventEmitter<FleetEvents> {
     const instance: Supervisor = new Supervisor(config, {
       ...context,
       lock: this.lock,
-      cache: config.enabled && config.start === "lazy" ? toolCache(config, context) : undefined,
+      cache: config.enabled && config.start === "lazy" ? toolCache(config, context, this.config.path) : undefined,
       onStatus: () => {
         const pool = this.pools.get(server);
         if (pool?.shared === instance) this.#announce("server", pool.status);
       },
       relays: this.#relays,
       vault: this.#vault,
+      loginConfig: () => this.config,
       hideTokens: (account, tokens) => this.#secrets.addTokens(account, tokens),
       guarded: () => guardedBy(this.config),
       onNotice: (method, params) => this.#announce("notice", { server, owner, method, params }),

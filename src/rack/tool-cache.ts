@@ -22,9 +22,9 @@ interface CacheContext extends Pick<LinkContext, "log" | "redact"> {
   readonly offered: object;
 }
 
-export function toolCache(config: ServerConfig, { log, redact, offered }: CacheContext): ProfileCache {
+export function toolCache(config: ServerConfig, { log, redact, offered }: CacheContext, source?: string): ProfileCache {
   const folder = join(toolrackHome(), "tool-cache");
-  const file = (): string => join(folder, `${keyOf(config, offered)}.json`);
+  const file = (): string => join(folder, `${keyOf(config, offered, source)}.json`);
   return {
     read() {
       try {
@@ -56,10 +56,11 @@ export function toolCache(config: ServerConfig, { log, redact, offered }: CacheC
   };
 }
 
-function keyOf(config: ServerConfig, offered: object): string {
-  const cwd = config.transport === "stdio" ? (config.cwd ?? process.cwd()) : undefined;
+function keyOf(config: ServerConfig, offered: object, source: string | undefined): string {
+  // A remote server's tools may depend on the account, and each config has its own login.
+  const place = config.transport === "stdio" ? (config.cwd ?? process.cwd()) : source;
   return createHash("sha256")
-    .update(JSON.stringify([FORMAT, connectionSettings(config), cwd, offered]))
+    .update(JSON.stringify([FORMAT, connectionSettings(config), place, offered]))
     .digest("hex");
 }
 

@@ -1,4 +1,5 @@
 import type { JSONRPCMessage, TransportSendOptions } from "@modelcontextprotocol/client";
+import type { Config } from "../config/model.ts";
 import { messageOf } from "../errors/index.ts";
 import { nestsDeeperThan } from "../json/value.ts";
 import type { Logger } from "../log/logger.ts";
@@ -16,6 +17,8 @@ export interface LinkContext {
   readonly redact: Redact;
   /** Where OAuth logins are kept. By default, in files. */
   readonly vault?: TokenVault | undefined;
+  /** The config whose logins are used. */
+  readonly loginConfig?: () => Config;
   /** Told of an account's tokens before they are used, so that `redact` knows them. */
   readonly hideTokens?: (account: string, tokens: readonly string[]) => void;
 }

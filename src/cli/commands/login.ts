@@ -1,9 +1,6 @@
 import { spawn } from "node:child_process";
 import { createInterface, type Interface } from "node:readline";
 import { loadConfig } from "../../config/load.ts";
-import type { ServerConfig } from "../../config/model.ts";
-import { ToolrackError } from "../../errors/index.ts";
-import { didYouMean } from "../../errors/suggest.ts";
 import { type LoginOptions, logIn } from "../../upstream/oauth/login.ts";
 import { print, tell, visible } from "../output.ts";
 import { sharedVault } from "../vault.ts";
@@ -15,7 +12,7 @@ const OPENERS: Partial<Record<NodeJS.Platform, [string, ...string[]]>> = {
 };
 
 export async function login(name: string, flags: { readonly config?: string; readonly browser: boolean }) {
-  const server = await serverNamed(name, flags.config);
+  const config = await loadConfig({ config: flags.config });
   let pasted: Interface | undefined;
   const visit: LoginOptions["visit"] = (url, offer) => {
     tell(`To log in to ${name}, open this address:\n\n${url.href}\n`);
@@ -25,15 +22,8 @@ export async function login(name: string, flags: { readonly config?: string; rea
       if (line.trim() !== "" && !offer(line)) tell("That is not this login's answer. Paste the whole address:");
     });
   };
-  const { issuer, scope } = await logIn(server, { visit, vault: sharedVault() }).finally(() => pasted?.close());
+  const { issuer, scope } = await logIn(config, name, { visit, vault: sharedVault() }).finally(() => pasted?.close());
   print(visible(`Logged in to ${name} at ${issuer}${scope ? `, with the scope ${scope}` : ""}.`));
-}
-
-export async function serverNamed(name: string, file: string | undefined): Promise<ServerConfig> {
-  const { servers } = await loadConfig({ config: file });
-  const server = servers.get(name);
-  if (server) return server;
-  throw new ToolrackError("unknown_server", `The config has no server ${name}.${didYouMean(name, servers.keys())}`);
 }
 
 function openBrowser(url: URL): void {

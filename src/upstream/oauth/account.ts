@@ -1,13 +1,11 @@
 import { createHash } from "node:crypto";
 import type { OAuthClientInformationMixed, OAuthDiscoveryState } from "@modelcontextprotocol/client";
 import type { OAuthSettings, RemoteServer } from "../../config/model.ts";
-import { ToolrackError } from "../../errors/index.ts";
-import { isObject } from "../../json/value.ts";
+import { placeOf } from "../../config/place.ts";
 import type { LinkContext } from "../link.ts";
+import { type Login, loginOf, type Owner, parseEntry, withoutAmbiguity, writeEntry } from "./entry.ts";
 import { postponeStopSignals } from "./uninterrupted.ts";
 import { fileVault, type TokenVault } from "./vault.ts";
-
-const VERSION = 1;
 
 /** What a server asked for when it refused a request. */
 export interface Challenge {
@@ -32,6 +30,8 @@ export interface Grant {
   readonly client?: OAuthClientInformationMixed | undefined;
   readonly redirectUrl?: string | undefined;
   readonly scope?: string | undefined;
+  /** The scope that Toolrack asked for. The issuer may have added to it. */
+  readonly asked?: string | undefined;
   readonly tokens?: Tokens | undefined;
 }
 
@@ -40,7 +40,7 @@ export interface Saved {
   readonly challenge?: Challenge | undefined;
 }
 
-export type AccountContext = Pick<LinkContext, "vault" | "hideTokens">;
+export type AccountContext = Pick<LinkContext, "vault" | "hideTokens" | "loginConfig">;
 
 /** Whether the config leaves this server's `Authorization` header to OAuth. */
 export function usesOAuth({ oauth, headers, url }: RemoteServer): boolean {
@@ -48,20 +48,29 @@ export function usesOAuth({ oauth, headers, url }: RemoteServer): boolean {
   return oauth !== false && !username && !password && !new Headers(headers).has("authorization");
 }
 
-/** One server's entry in the vault. It follows the address and the client, whatever a config calls the server. */
+/** One server's login. It is filed under the address and the client, so its tokens can reach no other. */
 export class Account {
   readonly server: RemoteServer;
   readonly settings: OAuthSettings;
 
-  readonly #name: string;
+  readonly #entry: string;
+  readonly #owner: Owner;
+  /** Each server of the config whose login is in the same entry, this one included. */
+  readonly #owners: readonly Owner[];
   readonly #vault: TokenVault;
   readonly #hideTokens: AccountContext["hideTokens"];
+  #hasClaimed = false;
 
-  constructor(server: RemoteServer, { vault = fileVault(), hideTokens }: AccountContext) {
+  constructor(server: RemoteServer, { vault = fileVault(), hideTokens, loginConfig }: AccountContext) {
     this.server = server;
-    this.settings = server.oauth || { grant: "authorization_code" };
-    const identity = [new URL(server.url).href, this.settings.grant, this.settings.clientId, this.settings.issuer];
-    this.#name = createHash("sha256").update(JSON.stringify(identity)).digest("hex");
+    this.settings = settingsOf(server);
+    this.#entry = entryOf(server);
+    const config = loginConfig?.();
+    const ofConfig = { place: placeOf(config?.path, config?.secrets ?? []), name: config?.gateway.name };
+    this.#owner = { ...ofConfig, server: server.name };
+    const sharesEntry = (other: RemoteServer): boolean =>
+      other.unresolved.length === 0 && usesOAuth(other) && entryOf(other) === this.#entry;
+    this.#owners = (config?.remoteServers ?? []).filter(sharesEntry).map(({ name }) => ({ ...ofConfig, server: name }));
     this.#vault = vault;
     this.#hideTokens = hideTokens;
   }
@@ -72,40 +81,73 @@ export class Account {
     return `toolrack ${verb} ${name.startsWith("-") ? "-- " : ""}${word}`;
   }
 
+  /** The tokens, unless they were asked for with a scope that the config has since ruled out. */
+  tokensIn({ grant }: Saved): Tokens | undefined {
+    return this.allows(grant?.asked) ? grant?.tokens : undefined;
+  }
+
+  /** Whether `oauth.scopes`, where it is set, has all of `scope`. */
+  allows(scope: string | undefined): boolean {
+    const allowed = this.settings.scope?.split(/\s+/);
+    return !allowed || !scope || scope.split(/\s+/).every((one) => allowed.includes(one));
+  }
+
   async read(): Promise<Saved> {
-    return this.#hidden(parse(await this.#vault.read(this.#name)));
+    const stored = parseEntry(await this.#vault.read(this.#entry));
+    const { logins, own } = this.#among(stored);
+    // A login is marked as this config's at its first use, and again after a move. A read-only home still serves it.
+    if (!this.#hasClaimed && (logins !== stored || (own && !isSame(own.owner, this.#ownerFor(own))))) {
+      this.#hasClaimed = true;
+      return this.update(async (saved) => saved).catch(() => this.#hidden(own));
+    }
+    return this.#hidden(own);
   }
 
   async update(change: (current: Saved) => Promise<Saved>): Promise<Saved> {
     let next: Saved = {};
     let resumeSignals: (() => void) | undefined;
-    const updated = this.#vault.update(this.#name, async (text) => {
+    const updated = this.#vault.update(this.#entry, async (text) => {
       resumeSignals ??= postponeStopSignals();
-      next = this.#hidden(await change(this.#hidden(parse(text))));
-      const { grant, challenge } = next;
-      return grant || challenge ? JSON.stringify({ version: VERSION, grant, challenge }) : undefined;
+      const { logins, own } = this.#among(parseEntry(text));
+      next = this.#hidden(await change(this.#hidden(own)));
+      return writeEntry([...logins.filter((login) => login !== own), { owner: this.#ownerFor(own), ...next }]);
     });
     await updated.finally(() => resumeSignals?.());
     return next;
   }
 
-  #hidden(saved: Saved): Saved {
-    const { tokens, client } = saved.grant ?? {};
+  #among(stored: readonly Login[]): { logins: readonly Login[]; own: Login | undefined } {
+    const isShared = this.#vault.isShared ?? false;
+    const logins = withoutAmbiguity(stored, this.#owners, isShared);
+    return { logins, own: loginOf(logins, this.#owner, isShared) };
+  }
+
+  /** A config that is an object only borrows a login, and replicas leave it with the place where it was made. */
+  #ownerFor(login: Login | undefined): Owner | undefined {
+    if (login && this.#owner.place.path === "") return login.owner;
+    if (login?.owner && this.#vault.isShared) return { ...login.owner, name: this.#owner.name };
+    return this.#owner;
+  }
+
+  #hidden({ grant, challenge }: Saved = {}): Saved {
+    const { tokens, client } = grant ?? {};
     const secrets = [tokens?.access, tokens?.refresh, client?.client_secret].filter((secret) => secret !== undefined);
-    this.#hideTokens?.(this.#name, secrets);
-    return saved;
+    this.#hideTokens?.(`${this.#entry}/${this.server.name}`, secrets);
+    return { grant, challenge };
   }
 }
 
-/** A damaged entry counts as none, since a login mends it. */
-function parse(text = "{}"): Saved {
-  let entry: unknown;
-  try {
-    entry = JSON.parse(text);
-  } catch {
-    return {};
-  }
-  if (!isObject(entry) || entry.version === undefined) return {};
-  if (entry.version === VERSION) return entry as Saved;
-  throw new ToolrackError("store_unavailable", "its login was saved by a newer Toolrack; upgrade this one");
+function settingsOf({ oauth }: RemoteServer): OAuthSettings {
+  return oauth || { grant: "authorization_code" };
+}
+
+function entryOf(server: RemoteServer): string {
+  const { grant, clientId, issuer } = settingsOf(server);
+  const identity = [new URL(server.url).href, grant, clientId, issuer];
+  return createHash("sha256").update(JSON.stringify(identity)).digest("hex");
+}
+
+/** As they would be stored, where a member that is undefined is absent. */
+function isSame(one: Owner | undefined, other: Owner | undefined): boolean {
+  return JSON.stringify(one) === JSON.stringify(other);
 }

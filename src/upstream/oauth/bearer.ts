@@ -46,7 +46,7 @@ export class Bearer {
         next && next.access !== last.tokens?.access ? attempt(next) : last;
 
       // A refused request never ran, so it may go again, first with what another process has saved.
-      if (last.challenge) last = await retryWith((await this.#read()).grant?.tokens);
+      if (last.challenge) last = await retryWith(this.#account.tokensIn(await this.#read()));
       // A renewed token has no more scope than the one before.
       if (last.challenge && !last.challenge.isStepUp)
         last = await retryWith(await this.#renew(last.tokens, last.challenge));
@@ -67,7 +67,7 @@ export class Bearer {
 
   async #current(): Promise<Tokens | undefined> {
     const known = this.#known && performance.now() - this.#known.at < REREAD_MS ? this.#known.saved : undefined;
-    const { tokens } = (known ?? (await this.#read())).grant ?? {};
+    const tokens = this.#account.tokensIn(known ?? (await this.#read()));
     return tokens?.renewAt !== undefined && tokens.renewAt <= Date.now() ? this.#renew(tokens) : tokens;
   }
 
@@ -82,21 +82,21 @@ export class Bearer {
 
   async #renew(stale: Tokens | undefined, challenge?: Challenge): Promise<Tokens | undefined> {
     if (this.#isClosed) return stale;
-    if (!this.#isMachine && !stale?.refresh) return (await this.#read()).grant?.tokens;
+    if (!this.#isMachine && !stale?.refresh) return this.#account.tokensIn(await this.#read());
     this.#renewal ??= this.#account
       .update((saved) => this.#renewed(saved, stale, challenge))
       .then((saved) => this.#remember(saved), this.#notSent("cannot get a new OAuth token"))
       .finally(() => {
         this.#renewal = undefined;
       });
-    return (await this.#renewal).grant?.tokens;
+    return this.#account.tokensIn(await this.#renewal);
   }
 
   /** Runs under the lock, where `saved` shows whether another call or process has been quicker. */
   async #renewed(saved: Saved, stale: Tokens | undefined, challenge: Challenge | undefined): Promise<Saved> {
     if (this.#isClosed) return saved;
     const { grant } = saved;
-    const { access, refresh: refreshToken, renewAt = Infinity } = grant?.tokens ?? {};
+    const { access, refresh: refreshToken, renewAt = Infinity } = this.#account.tokensIn(saved) ?? {};
     if (access !== undefined && access !== stale?.access && renewAt > Date.now()) return saved;
     if (this.#isMachine) {
       const scope = computeScopeUnion(grant?.scope, challenge?.scope);
@@ -116,9 +116,10 @@ export class Bearer {
       await account.update(async (saved) => noted(saved)).catch(() => {});
     }
     const lack = isStepUp ? `a login with more scope${scope ? ` (${scope.slice(0, 100)})` : ""}` : "a login";
-    const advice = `run \`${account.command("login")}\`, with --config if you named one`;
+    const widen = isStepUp && !account.allows(scope) ? 'add that to "oauth.scopes", then ' : "";
+    const advice = `${widen}run \`${account.command("login")}\`, with --config if you named one`;
     const needed = new LoginNeeded(`it needs ${lack}; ${advice}`, isStepUp, async () => {
-      const access = (await account.read().catch((): Saved => ({}))).grant?.tokens?.access;
+      const access = account.tokensIn(await account.read().catch((): Saved => ({})))?.access;
       return access !== undefined && access !== refused?.access;
     });
     this.onLoginNeeded?.(needed);

@@ -53,7 +53,7 @@ export async function withFetch<T>(work: (fetchFn: FetchLike) => Promise<T>): Pr
 export function obtain(account: Account, before: Grant | undefined, challenge: Challenge, consent?: Consent) {
   const { settings, server } = account;
   const { scope, metadataUrl, isStepUp } = challenge;
-  const wanted = isStepUp ? computeScopeUnion(settings.scope, before?.scope, scope) : (settings.scope ?? scope);
+  const wanted = settings.scope ?? (isStepUp ? computeScopeUnion(before?.scope, scope) : scope);
   const flow: { discovery?: OAuthDiscoveryState; client?: Grant["client"]; url?: URL; grant?: Grant } = {};
   let verifier = "";
 
@@ -87,7 +87,7 @@ export function obtain(account: Account, before: Grant | undefined, challenge: C
       if (!discovery) return;
       const scope = computeScopeUnion(url?.searchParams.get("scope") ?? wanted, tokens.scope);
       const { redirectUrl } = consent ?? {};
-      flow.grant = { issuer: issuerIn(discovery), discovery, client, redirectUrl, scope, tokens: kept(tokens) };
+      flow.grant = { issuer: issuerIn(discovery), discovery, client, redirectUrl, scope, asked: wanted, tokens: kept(tokens) };
     },
     redirectToAuthorization: (url) => void Object.assign(flow, { url }),
     codeVerifier: () => verifier,

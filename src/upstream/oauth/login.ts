@@ -1,5 +1,6 @@
-import type { RemoteServer, ServerConfig } from "../../config/model.ts";
+import type { Config, RemoteServer } from "../../config/model.ts";
 import { messageOf, ToolrackError } from "../../errors/index.ts";
+import { didYouMean } from "../../errors/suggest.ts";
 import { createRedactor } from "../../log/redact.ts";
 import { explainNetworkError } from "../http/network.ts";
 import { waitFor } from "../wait.ts";
@@ -19,11 +20,11 @@ export interface LoginOptions {
 }
 
 /** An earlier login stays as it is until the new one has succeeded. */
-export async function logIn(server: ServerConfig, options: LoginOptions): Promise<Pick<Grant, "issuer" | "scope">> {
-  const account = new Account(requireRemote(server), options);
+export async function logIn(config: Config, name: string, options: LoginOptions): Promise<Pick<Grant, "issuer" | "scope">> {
+  const account = accountOf(config, name, options.vault);
   if (!usesOAuth(account.server)) {
     const reason = account.server.oauth === false ? '"oauth" is false' : 'its "headers" or "url" hold a credential';
-    throw new ToolrackError("usage", `${server.name} does not use OAuth, since ${reason}.`);
+    throw new ToolrackError("usage", `${name} does not use OAuth, since ${reason}.`);
   }
   try {
     const { grant: before, challenge: noted } = await account.read();
@@ -35,15 +36,15 @@ export async function logIn(server: ServerConfig, options: LoginOptions): Promis
   } catch (error) {
     const cause = explainExchange(error, createRedactor([account.settings.clientSecret ?? ""]));
     const advice = /client registration/i.test(cause) ? '. Register a client there, and set "oauth.client_id"' : "";
-    throw new ToolrackError("login_failed", `Cannot log in to ${server.name}: ${cause}${advice}`);
+    throw new ToolrackError("login_failed", `Cannot log in to ${name}: ${cause}${advice}`);
   }
 }
 
 export type Logout = { readonly outcome: "none" | "removed" | "revoked"; readonly whyNotRevoked?: string };
 
 /** Forgets the login first, so that an issuer which is down cannot keep it alive here. */
-export async function logOut(server: ServerConfig, options: Pick<LoginOptions, "vault"> = {}): Promise<Logout> {
-  const account = new Account(requireRemote(server), options);
+export async function logOut(config: Config, name: string, vault?: TokenVault): Promise<Logout> {
+  const account = accountOf(config, name, vault);
   let grant: Grant | undefined;
   await account.update(async (saved) => {
     grant = saved.grant;
@@ -57,11 +58,16 @@ export async function logOut(server: ServerConfig, options: Pick<LoginOptions, "
   }
 }
 
-function requireRemote(server: ServerConfig): RemoteServer {
-  const { name, unresolved } = server;
+function accountOf(config: Config, name: string, vault: TokenVault | undefined): Account {
+  const server = config.servers.get(name);
+  if (!server) {
+    const message = `The config has no server ${name}.${didYouMean(name, config.servers.keys())}`;
+    throw new ToolrackError("unknown_server", message);
+  }
+  const { unresolved } = server;
   if (server.transport === "stdio") throw new ToolrackError("usage", `${name} is a local server, which has no login.`);
   if (unresolved.length > 0) throw new ToolrackError("config_invalid", unresolved.join("\n"));
-  return server;
+  return new Account(server, { vault, loginConfig: () => config });
 }
 
 /** A request without a token, whose refusal names the metadata and the scope. */

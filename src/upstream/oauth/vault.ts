@@ -4,6 +4,8 @@ import { toolrackHome } from "../../config/home.ts";
 
 /** Keeps each login as text, under a name of hexadecimal digits. */
 export interface TokenVault {
+  /** Other machines use it too, so the path of a config says little. */
+  readonly isShared?: boolean;
   read(name: string): Promise<string | undefined>;
   /** Runs `change` under a lock that binds every process. `undefined` is no entry; a `change` that throws changes none. */
   update(name: string, change: (current: string | undefined) => Promise<string | undefined>): Promise<void>;

@@ -1,0 +1,82 @@
+/** A vault's entry has the logins to one address. Each belongs to one server of one config. */
+
+import { existsSync } from "node:fs";
+import { type ConfigPlace, withoutLinks } from "../../config/place.ts";
+import { ToolrackError } from "../../errors/index.ts";
+import { isObject } from "../../json/value.ts";
+import type { Saved } from "./account.ts";
+
+const VERSION = 2;
+
+export interface Owner {
+  readonly server: string;
+  readonly place: ConfigPlace;
+  /** The config's `gateway.name`. */
+  readonly name?: string | undefined;
+}
+
+export interface Login extends Saved {
+  /** Absent from the one login of version 1, which served every server with the address. */
+  readonly owner?: Owner | undefined;
+}
+
+/** A damaged entry counts as none, since a login mends it. */
+export function parseEntry(text = "{}"): Login[] {
+  let entry: unknown;
+  try {
+    entry = JSON.parse(text);
+  } catch {
+    return [];
+  }
+  if (!isObject(entry) || entry.version === undefined) return [];
+  const { version, logins, ...only } = entry;
+  if (version === 1) return [only];
+  if (version === VERSION) return Array.isArray(logins) ? logins.filter(isObject) : [];
+  throw new ToolrackError("store_unavailable", "its login was saved by a newer Toolrack; upgrade this one");
+}
+
+export function writeEntry(logins: readonly Login[]): string | undefined {
+  const kept = logins.filter(({ grant, challenge }) => grant || challenge);
+  return kept.length > 0 ? JSON.stringify({ version: VERSION, logins: kept }) : undefined;
+}
+
+/**
+ * Where several of the config's servers have the address, nobody knows whose account an ownerless login is. Each of
+ * them keeps only its issuer, to which a configured secret is bound.
+ */
+export function withoutAmbiguity(logins: readonly Login[], owners: readonly Owner[], isShared: boolean) {
+  const { grant } = logins.find(({ owner }) => !owner) ?? {};
+  if (owners.length < 2 || !grant) return logins;
+  const owned = logins.filter(({ owner }) => owner);
+  const heirs = owners.filter((owner) => !loginOf(owned, owner, isShared));
+  return [...owned, ...heirs.map((owner) => ({ owner, grant: { issuer: grant.issuer, discovery: grant.discovery } }))];
+}
+
+/** From the surest sign to the weakest. `isShared` says that the vault is a database, which other machines reach. */
+export function loginOf(logins: readonly Login[], { server, place, name }: Owner, isShared: boolean): Login | undefined {
+  const candidates = logins.filter(
+    ({ owner }) => owner?.server === server && (name === undefined || (owner.name ?? name) === name),
+  );
+  const find = (test: (owner: Owner) => boolean): Login | undefined =>
+    candidates.find(({ owner }) => owner && test(owner));
+  const ownerless = logins.find(({ owner }) => !owner);
+  const named = find((owner) => name !== undefined && owner.name === name);
+  if (named) return named;
+
+  if (place.path === "") {
+    // `toolrack login` needs a file, so a config that is an object uses a file's login, where only one can be meant.
+    const own = find((owner) => owner.place.path === "" && owner.name === name);
+    const active = candidates.filter(({ grant }) => grant?.tokens);
+    const borrowed = name === undefined && active.length === 1 ? active[0] : undefined;
+    return own?.grant?.tokens ? own : (borrowed ?? own ?? ownerless);
+  }
+  const isHere = (path: string): boolean => place.links.includes(path) || withoutLinks(path) === place.path;
+  return (
+    find((owner) => place.folder !== null && owner.place.folder === place.folder) ??
+    // Containers of different projects often have one path, and one database.
+    find((owner) => (!isShared || owner.name === name) && [owner.place.path, ...owner.place.links].some(isHere)) ??
+    find((owner) => place.digest !== null && owner.place.digest === place.digest && !existsSync(owner.place.path)) ??
+    find((owner) => isShared && owner.name === name) ??
+    ownerless
+  );
+}
