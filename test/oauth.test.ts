@@ -259,14 +259,17 @@ describe("the config", () => {
     expect(config.warnings).toEqual([expect.stringContaining("tenantId")]);
   });
 
-  it.each(["tokenUrl", "authServerMetadataUrl"])("withholds a server whose %s binds a secret, until it has an issuer", async (field) => {
-    const pinned = { clientId: "id", clientSecret: "hush-hush", [field]: "https://auth.example.com/x" };
-    const server = (oauth) => ({ url: "https://example.com/mcp", oauth });
-    const mcpServers = { open: server(pinned), bound: server({ ...pinned, issuer: "https://auth.example.com" }) };
-    const { servers } = await loadConfig({ config: join(scratch({ "mcp.json": { mcpServers } }), "mcp.json") });
-    expect(servers.get("open").unresolved).toEqual([expect.stringContaining('Add "issuer"')]);
-    expect(servers.get("bound").unresolved).toEqual([]);
-  });
+  it.each(["tokenUrl", "authServerMetadataUrl"])(
+    "withholds a server whose %s binds a secret, until it has an issuer",
+    async (field) => {
+      const pinned = { clientId: "id", clientSecret: "hush-hush", [field]: "https://auth.example.com/x" };
+      const server = (oauth) => ({ url: "https://example.com/mcp", oauth });
+      const mcpServers = { open: server(pinned), bound: server({ ...pinned, issuer: "https://auth.example.com" }) };
+      const { servers } = await loadConfig({ config: join(scratch({ "mcp.json": { mcpServers } }), "mcp.json") });
+      expect(servers.get("open").unresolved).toEqual([expect.stringContaining('Add "issuer"')]);
+      expect(servers.get("bound").unresolved).toEqual([]);
+    },
+  );
 
   it.each([
     [{ grant: "client_credentials" }, '"client_id" and "client_secret"'],

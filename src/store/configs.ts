@@ -4,7 +4,7 @@ import { hash, randomUUID } from "node:crypto";
 import { existsSync } from "node:fs";
 import { type Kysely, type RawBuilder, sql as raw, type SqlBool } from "kysely";
 import type { GatewayConfig } from "../config/model.ts";
-import { type ConfigPlace, placeOf, withoutLinks } from "./config-place.ts";
+import { type ConfigPlace, placeOf, withoutLinks } from "../config/place.ts";
 import { advance } from "./counters.ts";
 import type { Database, Tables } from "./database.ts";
 

@@ -53,7 +53,11 @@ export function withoutAmbiguity(logins: readonly Login[], owners: readonly Owne
 }
 
 /** From the surest sign to the weakest. `isShared` says that the vault is a database, which other machines reach. */
-export function loginOf(logins: readonly Login[], { server, place, name }: Owner, isShared: boolean): Login | undefined {
+export function loginOf(
+  logins: readonly Login[],
+  { server, place, name }: Owner,
+  isShared: boolean,
+): Login | undefined {
   const candidates = logins.filter(
     ({ owner }) => owner?.server === server && (name === undefined || (owner.name ?? name) === name),
   );

@@ -87,7 +87,15 @@ export function obtain(account: Account, before: Grant | undefined, challenge: C
       if (!discovery) return;
       const scope = computeScopeUnion(url?.searchParams.get("scope") ?? wanted, tokens.scope);
       const { redirectUrl } = consent ?? {};
-      flow.grant = { issuer: issuerIn(discovery), discovery, client, redirectUrl, scope, asked: wanted, tokens: kept(tokens) };
+      flow.grant = {
+        issuer: issuerIn(discovery),
+        discovery,
+        client,
+        redirectUrl,
+        scope,
+        asked: wanted,
+        tokens: kept(tokens),
+      };
     },
     redirectToAuthorization: (url) => void Object.assign(flow, { url }),
     codeVerifier: () => verifier,

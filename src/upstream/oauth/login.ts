@@ -20,7 +20,11 @@ export interface LoginOptions {
 }
 
 /** An earlier login stays as it is until the new one has succeeded. */
-export async function logIn(config: Config, name: string, options: LoginOptions): Promise<Pick<Grant, "issuer" | "scope">> {
+export async function logIn(
+  config: Config,
+  name: string,
+  options: LoginOptions,
+): Promise<Pick<Grant, "issuer" | "scope">> {
   const account = accountOf(config, name, options.vault);
   if (!usesOAuth(account.server)) {
     const reason = account.server.oauth === false ? '"oauth" is false' : 'its "headers" or "url" hold a credential';

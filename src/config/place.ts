@@ -1,9 +1,17 @@
-/** What the file system says of a config, by which a store knows it again after an edit, a move or a deploy. */
+/** What the file system says of a config, by which the store and the logins know it again after an edit, a move or a deploy. */
 
 import { hash } from "node:crypto";
 import { readFileSync, realpathSync, statSync } from "node:fs";
 import { basename, dirname, isAbsolute, join, relative } from "node:path";
 import { createRedactor } from "../log/redact.ts";
+import type { Config, RemoteServer } from "./model.ts";
+
+/** A loaded config, with what tells its logins from others. */
+export type LoginConfig = Config & {
+  /** All that the file has, also where a command narrows `servers`. */
+  readonly remoteServers?: readonly RemoteServer[];
+  readonly gateway: { readonly name?: string };
+};
 
 export interface ConfigPlace {
   /** With no link among its folders. Empty for a config that has no file. */
