@@ -102,7 +102,10 @@ describe("our own format", () => {
     expect(await serverOf({ url: ADDRESS })).toEqual({
       name: "s",
       transport: "http",
-      isolation: "shared",
+      isolation: "key",
+      maxInstances: 1024,
+      startsUnasked: true,
+      keepsFirstInstance: true,
       idleTimeoutSeconds: 300,
       allowAllKeys: false,
       transportNamed: false,

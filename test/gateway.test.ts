@@ -314,7 +314,7 @@ describe("limits", () => {
   });
 
   it("refuses a key with too many calls under way, and serves the others", async () => {
-    const { key, call, gateway } = await testGateway({ servers: { p: puppet() } });
+    const { key, call, gateway } = await testGateway({ servers: { p: { ...puppet(), isolation: "shared" } } });
     const [greedy, modest] = [await key(["p"]), await key(["p"])];
     const hanging = Array.from({ length: LIMITS.callsPerKey }, () => call(greedy, "p:hang"));
     await expect.poll(() => gateway.admission.callsInFlight).toBe(LIMITS.callsPerKey);

@@ -166,7 +166,9 @@ describe("questions", () => {
 
   it("and logs of a shared older server reach nobody while two keys could be meant", async () => {
     const seen = journal();
-    const gateway = await testGateway({ servers: { a: talkative("older", { journal: seen.path }) } });
+    const gateway = await testGateway({
+      servers: { a: { ...talkative("older", { journal: seen.path }), isolation: "shared" } },
+    });
     const user = await mcpClient("older", { url: `${gateway.url}/mcp/a`, key: await gateway.key(["a"]) });
     gateway.call(await gateway.key(["a"]), "a:wait").catch(() => {});
     await expect.poll(() => seen.of("waiting")).toHaveLength(1);

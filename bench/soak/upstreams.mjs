@@ -68,7 +68,10 @@ export class Upstreams {
     const local = (name) => ({ command: process.execPath, args: [SCRIPT, name, this.#folder, "stdio"] });
     const remote = (name) => ({ url: `http://127.0.0.1:${this.#remote.get(name).port}/mcp` });
     const servers = Object.fromEntries(
-      SERVERS.map(({ name, kind, settings }) => [name, { ...(kind === "stdio" ? local : remote)(name), ...settings }]),
+      SERVERS.map(({ name, kind, settings }) => [
+        name,
+        { ...(kind === "stdio" ? local : remote)(name), isolation: "shared", ...settings },
+      ]),
     );
     servers.reloaded.env = { GENERATION: String(generation) };
     if (generation % 2 === 1) servers[`passing-${generation}`] = local("passing");

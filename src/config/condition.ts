@@ -6,6 +6,19 @@ import { messageOf } from "../errors/index.ts";
 import { ExactInteger } from "../json/exact.ts";
 import { isObject } from "../json/value.ts";
 import type { Condition } from "./model.ts";
+import { locate, READINGS, type Reading } from "./real-path.ts";
+
+/** One run of a condition. It is synchronous, so the functions that CEL calls find it here. */
+interface Evaluation {
+  /** Absent for a remote server, whose links cannot be seen from here. */
+  readonly reading: Reading | undefined;
+  /** Whether another reading of its paths could give another answer. */
+  dependsOnReading: boolean;
+  /** Kept apart from CEL's errors, which `||` and `&&` may pass over. */
+  doubt: string | undefined;
+}
+
+let current: Evaluation;
 
 const CEL = new Environment({ enableOptionalTypes: true, homogeneousAggregateLiterals: false })
   .registerVariable("args", "map")
@@ -20,21 +33,36 @@ export function compileCondition(source: string): Condition {
   if (!valid) throw new Error(firstLine(error));
   if (type !== "bool" && type !== "dyn") throw new Error(`it gives a ${type}, not true or false`);
   const evaluate = CEL.parse(source);
-  return (facts) => {
-    let outcome: unknown;
-    try {
-      outcome = evaluate({ ...facts, args: asCel(facts.args) });
-    } catch (thrown) {
-      throw new Error(firstLine(thrown));
-    }
-    if (typeof outcome !== "boolean") throw new Error("it gave neither true nor false");
-    return outcome;
+  return ({ isLocal, ...facts }) => {
+    const variables = { ...facts, args: asCel(facts.args) };
+    const holds = (reading: Reading | undefined): boolean => {
+      current = { reading, dependsOnReading: false, doubt: undefined };
+      let outcome: unknown;
+      try {
+        outcome = evaluate(variables);
+      } catch (thrown) {
+        throw new Error(current.doubt ?? firstLine(thrown));
+      }
+      if (current.doubt) throw new Error(current.doubt);
+      if (typeof outcome !== "boolean") throw new Error("it gave neither true nor false");
+      return outcome;
+    };
+    // Rules only narrow, so one applies if it does in any way that the server may read the paths.
+    return holds(isLocal ? READINGS[0] : undefined) || (current.dependsOnReading && READINGS.slice(1).some(holds));
   };
 }
 
 /** Only the server knows where a relative path starts. Either answer would open some rule, so there is none. */
 function within(path: string, folder: string): boolean {
   if (!isAbsolute(path) || !isAbsolute(folder) || path.includes("\0")) throw new Error("within needs absolute paths");
+  if (!current.reading) return isUnder(path, folder);
+  const [place, real] = [locate(path, current.reading), locate(folder, READINGS[0])];
+  current.dependsOnReading ||= place.hasLinks || path.includes("..");
+  // The folder may itself be a link, and naming it is no way out of it.
+  return isUnder(place.path, real.path) || (real.hasLinks && relative(folder, path) === "" && !path.includes(".."));
+}
+
+function isUnder(path: string, folder: string): boolean {
   const route = relative(folder, path);
   return route !== ".." && !route.startsWith(`..${sep}`) && !isAbsolute(route);
 }
@@ -47,7 +75,34 @@ function asCel(value: unknown): unknown {
   // A server that copies its arguments by assignment would inherit members that the condition never saw.
   if (Object.hasOwn(value, "__proto__")) throw new Error("the arguments have a member named __proto__");
   const members = Object.entries(value).filter(([, member]) => member !== undefined);
-  return new Map(members.map(([name, member]) => [name, asCel(member)]));
+  // CEL takes no subclass of Map, so the method is replaced on the instance.
+  return Object.assign(new Map(members.map(([name, member]) => [name, asCel(member)])), { get: getUnlessInDoubt });
+}
+
+const spellings = new WeakMap<object, Map<string, string[]>>();
+
+/** A server that ignores case, as Go's JSON decoder does, would obey a `Force` where the rule looked for `force`. */
+function getUnlessInDoubt(this: Map<string, unknown>, name: string): unknown {
+  if (typeof name !== "string") return undefined;
+  const byFolded = spellings.get(this) ?? groupByFolded(this);
+  const other = byFolded.get(folded(name))?.find((spelling) => spelling !== name);
+  if (other !== undefined) {
+    current.doubt ??= `it reads "${name.slice(0, 100)}", and the call has "${other.slice(0, 100)}". Use only the first spelling`;
+  }
+  return Map.prototype.get.call(this, name);
+}
+
+function groupByFolded(members: Map<string, unknown>): Map<string, string[]> {
+  const byFolded = new Map<string, string[]>();
+  for (const name of members.keys())
+    byFolded.set(folded(name), [name, ...(byFolded.get(folded(name)) ?? []).slice(0, 1)]);
+  spellings.set(members, byFolded);
+  return byFolded;
+}
+
+/** Both ways, since Go also takes the long s for `s` and the Kelvin sign for `k`. */
+function folded(name: string): string {
+  return name.toUpperCase().toLowerCase();
 }
 
 function firstLine(error: unknown): string {

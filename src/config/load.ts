@@ -6,7 +6,6 @@ import { findConfigFile } from "./find.ts";
 import { buildGatewaySettings } from "./gateway.ts";
 import { Ledger } from "./ledger.ts";
 import type { Config, Environment, ServerConfig } from "./model.ts";
-import type { LoginConfig } from "./place.ts";
 import { readConfigFile, readDocument } from "./read.ts";
 import { buildRules } from "./rules.ts";
 import { buildServer } from "./servers.ts";
@@ -38,12 +37,7 @@ export async function readConfigText(text: string, path: string, env: Environmen
   return { ...(await build(await parseText(text, file), file, dirname(file), env)), text };
 }
 
-async function build(
-  document: Document,
-  file: string | undefined,
-  folder: string,
-  env: Environment,
-): Promise<LoginConfig> {
+async function build(document: Document, file: string | undefined, folder: string, env: Environment): Promise<Config> {
   const ledger = new Ledger();
   const context = { file, folder, env, ledger, variables: resolvingVariables(env, ledger) };
   const { input, lines, placeOf } = await readDocument(document, context);

@@ -22,6 +22,12 @@ interface ServerSettings {
   readonly allowAllKeys: boolean;
   /** With `key`, each key of a gateway has an instance of its own. */
   readonly isolation: "shared" | "key";
+  /** How many keys may have one at a time. */
+  readonly maxInstances: number;
+  /** Whether a first instance starts before anyone needs it. */
+  readonly startsUnasked: boolean;
+  /** Whether the key that takes the first instance keeps it, however long it is idle. */
+  readonly keepsFirstInstance: boolean;
   /** A lazy server's tools come from a cache on disk, and it starts at its first call. */
   readonly start: "eager" | "lazy";
   /** How long an instance that was started on demand outlives its last call. */
@@ -80,8 +86,8 @@ export interface AgentConfig {
   readonly maxOutputChars?: number;
 }
 
-/** Throws where it cannot tell. */
-export type Condition = (facts: { args: object; agent: string; mode: Mode; tool: string }) => boolean;
+/** Throws where it cannot tell. `isLocal`: the tool shares this machine's files, so links in its paths can be followed. */
+export type Condition = (facts: { args: object; agent: string; mode: Mode; tool: string; isLocal: boolean }) => boolean;
 
 export interface Rule {
   /** Its position in `rules`. */
@@ -114,6 +120,8 @@ export interface LlmConfig {
 }
 
 export interface GatewayConfig {
+  /** Configs of one name share their keys, audit rows and logins. */
+  readonly name?: string;
   readonly allowedHosts: readonly string[];
   readonly allowedOrigins: readonly string[];
 }
@@ -134,6 +142,8 @@ export interface Config {
   /** What the file said, so that its secrets can be read anew while a later edit of it is broken. It may hold some. */
   readonly text?: string;
   readonly servers: ReadonlyMap<string, ServerConfig>;
+  /** All that the file has, also where a command narrows `servers`. They tell its logins apart. */
+  readonly remoteServers: readonly RemoteServer[];
   readonly agents: ReadonlyMap<string, AgentConfig>;
   readonly rules: readonly Rule[];
   readonly approvals: ApprovalsConfig;

@@ -4,14 +4,6 @@ import { hash } from "node:crypto";
 import { readFileSync, realpathSync, statSync } from "node:fs";
 import { basename, dirname, isAbsolute, join, relative } from "node:path";
 import { createRedactor } from "../log/redact.ts";
-import type { Config, RemoteServer } from "./model.ts";
-
-/** A loaded config, with what tells its logins from others. */
-export type LoginConfig = Config & {
-  /** All that the file has, also where a command narrows `servers`. */
-  readonly remoteServers?: readonly RemoteServer[];
-  readonly gateway: { readonly name?: string };
-};
 
 export interface ConfigPlace {
   /** With no link among its folders. Empty for a config that has no file. */

@@ -1,3 +1,5 @@
+import { existsSync } from "node:fs";
+import { isAbsolute } from "node:path";
 import { unescape as unescapeUrl } from "node:querystring";
 import type { ServerConfig } from "./model.ts";
 
@@ -10,6 +12,20 @@ const ORDINARY_VALUE = /^(true|false|null|none|yes|no|on|off|auto|\d{1,5}|\$\{?[
 const PATH = /^(~|\.{1,2}|[A-Za-z]:)[\\/]|^\/[a-z._-]+\/|^\/[A-Z][a-z]+\//;
 const KNOWN_TOKEN = /^(sk[-_]|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|AKIA|AIza|eyJ)[\w.-]{12,}$|-----BEGIN /;
 const AUTH_SCHEME = /^(?:Bearer|Basic|Token)\s+(\S+)$/i;
+
+const PLAIN_WORD =
+  /^(true|false|null|none|yes|no|on|off|auto|trace|debug|info|warn(ing)?|error|production|development)$/i;
+const PLAIN_SETTING = /(^|_)(REGION|LOG_?LEVEL|LANG|LOCALE|TZ|TIMEZONE|NO_PROXY)$/i;
+
+/** Whether a value that a reference or a variable gave is plainly no secret. `names` are those that it goes by. */
+export function isPlainlyNoSecret(value: string, ...names: string[]): boolean {
+  const text = value.trim();
+  if (/^(true|false)$/i.test(text) || (isAbsolute(text) && existsSync(text))) return true;
+  if (names.some(isSecretName) || (looksRandom(text) && !PATH.test(text))) return false;
+  return (
+    PLAIN_WORD.test(text) || /^\d{1,5}$/.test(text) || PATH.test(text) || names.some((name) => PLAIN_SETTING.test(name))
+  );
+}
 
 export function isSecretName(name: string): boolean {
   const words = name

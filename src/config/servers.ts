@@ -1,11 +1,16 @@
-import { DEFAULT_IDLE_TIMEOUT_SECONDS, DEFAULT_STARTUP_TIMEOUT_SECONDS, DEFAULT_TIMEOUT_SECONDS } from "./defaults.ts";
+import {
+  DEFAULT_IDLE_TIMEOUT_SECONDS,
+  DEFAULT_MAX_INSTANCES,
+  DEFAULT_STARTUP_TIMEOUT_SECONDS,
+  DEFAULT_TIMEOUT_SECONDS,
+} from "./defaults.ts";
 import type { Path } from "./document.ts";
 import { resolvePath } from "./home.ts";
 import type { Ledger } from "./ledger.ts";
 import type { Environment, OAuthSettings, ServerConfig } from "./model.ts";
 import type { ServerInput } from "./schema/server.ts";
 import { HEADER_VALUE, HEADER_VALUE_RULE, type SecretReference } from "./schema/values.ts";
-import { credentialsIn } from "./secrets.ts";
+import { credentialsIn, isPlainlyNoSecret } from "./secrets.ts";
 import { readTextFile } from "./text-file.ts";
 
 export interface Surroundings {
@@ -29,7 +34,10 @@ export async function buildServer(name: string, input: ServerInput, around: Surr
     excludeTools: [...(input.exclude_tools ?? [])],
     planSandbox: input.plan_sandbox ?? false,
     allowAllKeys: input.allow_all_keys ?? false,
-    isolation: input.isolation ?? "shared",
+    isolation: input.isolation ?? "key",
+    maxInstances: input.max_instances ?? DEFAULT_MAX_INSTANCES[input.url === undefined ? "local" : "remote"],
+    startsUnasked: input.isolation !== "key" && input.start !== "lazy",
+    keepsFirstInstance: input.isolation === undefined && input.idle_timeout_seconds === undefined,
     start: input.start ?? "eager",
     idleTimeoutSeconds: input.idle_timeout_seconds ?? DEFAULT_IDLE_TIMEOUT_SECONDS,
     ...(await (input.url === undefined ? local(input, path, around) : remote(input, path, around))),
@@ -89,7 +97,7 @@ export async function resolveValues(values: ServerInput["env"], path: Path, arou
   const resolved: Record<string, string> = {};
   for (const [name, value] of Object.entries(values ?? {})) {
     if (value === null) continue;
-    const result = typeof value === "object" ? await follow(value, around) : { text: String(value) };
+    const result = typeof value === "object" ? await follow(name, value, around) : { text: String(value) };
     const problem = "problem" in result ? result.problem : unfit(result.text, path);
     if (problem) around.ledger.unresolved([...path, name], problem);
     else if ("text" in result) resolved[name] = result.text;
@@ -102,11 +110,13 @@ function unfit(value: string, path: Path): string | undefined {
   return value.includes("\0") ? "the secret holds a NUL character" : undefined;
 }
 
-async function follow(reference: SecretReference, { folder, env, ledger }: Surroundings) {
+async function follow(name: string, reference: SecretReference, { folder, env, ledger }: Surroundings) {
   const found = (secret: string) => ({ text: (reference.prefix ?? "") + secret });
+  const isSecret = (value: string, ...names: string[]): boolean =>
+    reference.secret ?? !isPlainlyNoSecret(value, name, ...names);
   if ("env" in reference) {
     const secret = variable(env, reference.env);
-    ledger.secret(secret ?? "", reference.env);
+    if (isSecret(secret ?? "", reference.env)) ledger.secret(secret ?? "", reference.env);
     return secret
       ? found(secret)
       : { problem: `the variable ${reference.env} is ${secret === "" ? "empty" : "not set"}` };
@@ -116,7 +126,7 @@ async function follow(reference: SecretReference, { folder, env, ledger }: Surro
   const read = await readTextFile(file);
   if ("problem" in read) return { problem: `the secret file ${file} ${read.problem}` };
   const secret = read.text.replace(/(?<![\r\n])[\r\n]+$/, "");
-  ledger.secret(secret);
+  if (isSecret(secret)) ledger.secret(secret);
   return secret ? found(secret) : { problem: `the secret file ${file} is empty` };
 }
 

@@ -2,7 +2,7 @@ import type { Path } from "./document.ts";
 import type { Ledger } from "./ledger.ts";
 import type { Environment } from "./model.ts";
 import type { SecretReference } from "./schema/values.ts";
-import { isSecretName } from "./secrets.ts";
+import { isPlainlyNoSecret, isSecretName } from "./secrets.ts";
 import { variable } from "./servers.ts";
 
 type Variable = { variable: string; fallback?: string; optional?: boolean };
@@ -37,7 +37,9 @@ export function resolvingVariables(env: Environment, ledger: Ledger): Variables 
     if (!found && piece.fallback !== undefined) return piece.fallback;
     if (found === undefined) ledger.unresolved(path, `the variable ${piece.variable} is not set`);
     const hidden = isSecretName(piece.variable) || (secret && !PUBLIC_VARIABLES.has(piece.variable));
-    if (hidden) ledger.secret(found ?? "", piece.variable);
+    if (hidden && !isPlainlyNoSecret(found ?? "", piece.variable, String(path.at(-1)))) {
+      ledger.secret(found ?? "", piece.variable);
+    }
     return found ?? UNKNOWN;
   }
 

@@ -14,6 +14,7 @@ export const ERROR_CODES = {
   plan_mode: "The caller is in plan mode, and the tool is not allowed there.",
   rule_denied: "A rule denies the call, or its condition could not be checked.",
   withheld: "The tool is new, or differs from its entry in the lockfile.",
+  guarded_file: "An argument leads to the config, the lockfile, a secret or the home, which no agent may use.",
   approval_required: "A rule asks for a person's approval, and there is nobody to ask.",
   approval_pending: "Nobody has decided yet. The same call, made again, takes up the same request.",
   approval_denied: "A person denied the call.",

@@ -36,7 +36,7 @@ const grants = new WeakMap<Identity, { config: Config; grant: Grant }>();
 
 function callerFor(identity: Identity, config: Config, { mode, agent, servers }: Narrowing): Caller {
   const narrowed = (grant: Grant): Grant => (servers ? keptToServers(grant, servers) : grant);
-  if (identity.role === "admin") return callerOf(narrowed(grantOfAgent(config, agent)), mode);
+  if (identity.role === "admin") return callerOf(narrowed(grantOfAgent(config, agent)), mode, identity.id);
   if (agent !== undefined && agent !== identity.permissions.agent) {
     throw new ToolrackError("forbidden", `Key ${identity.name} cannot act as another agent: the key says who calls.`);
   }

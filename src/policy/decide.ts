@@ -18,6 +18,8 @@ export interface Grant {
   readonly openServers?: ReadonlySet<string>;
   /** Nothing takes this holder out of plan mode. */
   readonly planOnly: boolean;
+  /** The operator's own view may use Toolrack's files. */
+  readonly isOperator?: boolean;
 }
 
 export interface Caller {
@@ -48,7 +50,8 @@ const ALLOWED: Decision = { allowed: true };
 const [ALL, NONE] = [new Globs(["*"]), new Globs([])];
 
 export function operatorGrant(rules: readonly Rule[]): Grant {
-  return { holder: "the operator", tools: ALL, deny: NONE, rules: rulesFor(rules, undefined), planOnly: false };
+  const binding = rulesFor(rules, undefined);
+  return { holder: "the operator", tools: ALL, deny: NONE, rules: binding, planOnly: false, isOperator: true };
 }
 
 export function grantOf({ name, tools, deny, mode }: AgentConfig, rules: readonly Rule[] = []): Grant {
@@ -89,10 +92,53 @@ export function mayReach({ grant }: Caller, server: string): boolean {
   return isGranted(grant, server, grant.tools.mayMatchServer(server)) && !grant.deny.coversServer(server);
 }
 
-/** Resources and prompts have no grants of their own, so they come only with a grant for the whole server. */
-export function hasWholeServer({ grant }: Caller, server: string): boolean {
-  const isRuledOut = grant.rules.some((rule) => alwaysDenies(rule) && rule.tools.coversServer(server));
-  return isGranted(grant, server, grant.tools.coversServer(server)) && !grant.deny.coversServer(server) && !isRuledOut;
+/** What a server offers besides tools, and the request whose name stands for each in a grant. */
+export const OFFERS = { resources: "resources/read", prompts: "prompts/get" } as const;
+export type OfferKind = keyof typeof OFFERS;
+
+/**
+ * Resources and prompts can give what a closed tool would, so they come only with the whole server, or by name.
+ * `tools` are the names of all that the server has.
+ */
+export function decideOffer(
+  { grant }: Caller,
+  server: ServerConfig,
+  kind: OfferKind,
+  tools: readonly string[],
+): Decision {
+  const id = `${server.name}:${OFFERS[kind]}`;
+  const refuse = (cause: string, advice = ""): Decision => ({
+    allowed: false,
+    code: "not_granted",
+    reason: `${grant.holder} may not use the ${kind} of server ${server.name}, since ${cause}${advice}`,
+  });
+  const names = (globs: Globs): boolean => globs.patterns.some((glob) => namesOffer(glob, server.name, kind));
+  if (grant.deny.match(id) !== undefined || names(grant.deny)) return refuse("a deny pattern covers them");
+  const rule = grant.rules.find((one) => one.tools.match(id) !== undefined || names(one.tools));
+  if (rule) return refuse(`rule ${rule.index + 1} covers them`);
+  if (server.excludeTools.some((glob) => glob.startsWith(`${kind}/`))) return refuse("exclude_tools names them");
+  if (names(grant.tools) && isGranted(grant, server.name, true)) return ALLOWED;
+  const advice = `. The operator can grant them by name, with "${server.name}:${kind}/*" in an agent's tools`;
+  if (!isGranted(grant, server.name, grant.tools.coversServer(server.name))) {
+    return refuse("it has no grant for the whole server", advice);
+  }
+  const narrows = (globs: Globs): boolean =>
+    globs.patterns.some((glob) => glob.startsWith(`${server.name}:`)) ||
+    tools.some((tool) => globs.match(`${server.name}:${tool}`) !== undefined);
+  const isTrimmed = tools.some((tool) => !isOffered(server, tool));
+  const isNarrowed = isTrimmed || narrows(grant.deny) || grant.rules.some(({ tools: globs }) => narrows(globs));
+  return isNarrowed ? refuse("the policy narrows that server's tools", advice) : ALLOWED;
+}
+
+/** `docs:*` covers a server's resources, but only a glob such as `docs:resources/*` names them. */
+function namesOffer(glob: string, server: string, kind: OfferKind): boolean {
+  const colon = glob.indexOf(":");
+  return glob.startsWith(`${kind}/`, colon + 1) && matchesGlob(glob.slice(0, colon), server);
+}
+
+/** Whether a server shares this machine's files. The host's built-in tools, which have no entry, do. */
+export function isLocal(server: ServerConfig | undefined): boolean {
+  return server === undefined || server.transport === "stdio";
 }
 
 function isGranted({ openServers, onlyServers }: Grant, server: string, byPattern: boolean): boolean {

@@ -33,12 +33,12 @@ export function rulingOf(rule: Rule, id: string): Ruling {
 }
 
 /** What the rules say of a call that is otherwise allowed. Deny beats ask, and a condition that fails denies. */
-export function judge({ grant, mode }: Bound, id: string, args: JsonObject): Ruling | undefined {
+export function judge({ grant, mode }: Bound, id: string, args: JsonObject, isLocal: boolean): Ruling | undefined {
   let asked: Ruling | undefined;
   for (const rule of grant.rules) {
     if (rule.tools.match(id) === undefined) continue;
     try {
-      if (rule.when && !rule.when({ args, agent: grant.agent ?? "", mode, tool: id })) continue;
+      if (rule.when && !rule.when({ args, agent: grant.agent ?? "", mode, tool: id, isLocal })) continue;
     } catch (error) {
       const { reason } = rulingOf({ ...rule, effect: "deny" }, id);
       return { effect: "deny", rule, reason: `${reason} (its condition could not be checked: ${messageOf(error)})` };

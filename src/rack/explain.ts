@@ -7,12 +7,13 @@ import type { Path } from "../config/document.ts";
 import type { Config } from "../config/model.ts";
 import { type ErrorCode, ToolrackError } from "../errors/index.ts";
 import { lockfilePath } from "../lock/file.ts";
-import { type Caller, decide, hasPlanSandbox, type Subject } from "../policy/decide.ts";
+import { type Caller, decide, hasPlanSandbox, isLocal, type Subject } from "../policy/decide.ts";
 import { alwaysDenies, judge } from "../policy/rules.ts";
 import type { Access } from "./access.ts";
 import type { Fleet } from "./fleet.ts";
 import { awaitServers } from "./lookup.ts";
 import { readName, resolve, subjectOf, type ToolName } from "./resolve.ts";
+import { screen } from "./screen.ts";
 
 export interface Explanation {
   readonly tool: string;
@@ -63,11 +64,9 @@ export function explainFor(config: Config, caller: Caller, tool: Subject | Entry
   }
   try {
     const isCheckable = args !== undefined && "definition" in tool;
-    const ruling = judge(
-      caller,
-      tool.id,
-      isCheckable ? checkArguments(tool.definition.inputSchema, args) : asSent(args ?? {}).sent,
-    );
+    const sent = isCheckable ? checkArguments(tool.definition.inputSchema, args) : asSent(args ?? {}).sent;
+    screen(config, caller, tool, sent);
+    const ruling = judge(caller, tool.id, sent, isLocal(config.servers.get(tool.server)));
     if (ruling)
       return says(
         ruling.effect,
@@ -77,6 +76,9 @@ export function explainFor(config: Config, caller: Caller, tool: Subject | Entry
       );
   } catch (error) {
     if (!(error instanceof ToolrackError)) throw error;
+    if (error.message.startsWith(`${tool.id}: `)) {
+      return { ...says("deny", error.message, [], error.code), decided_by: "Toolrack itself, whatever the config" };
+    }
     return { ...says("deny", `${tool.id}: ${error.message}`, [], error.code), decided_by: "the tool's input schema" };
   }
   const server = config.servers.get(tool.server);

@@ -11,11 +11,14 @@ import { FORMS, RELAYED_CAPABILITIES } from "../upstream/relay.ts";
 import { guardedBy } from "../upstream/sandbox/guarded.ts";
 import type { ServerStatus } from "../upstream/status.ts";
 import { Supervisor } from "../upstream/supervisor.ts";
+import type { Profile } from "../upstream/tool-keeper.ts";
 import { BUILTIN, Builtins } from "./builtins.ts";
+import type { InstanceContext } from "./instances.ts";
 import { LockReport } from "./lock-report.ts";
-import { Pool, type PoolContext } from "./pool.ts";
+import { Pool } from "./pool.ts";
 import { Secrets } from "./secrets.ts";
 import { toolCache } from "./tool-cache.ts";
+import { UnmatchedReport } from "./unmatched.ts";
 
 export interface Notice {
   readonly server: string;
@@ -25,7 +28,7 @@ export interface Notice {
 }
 
 interface FleetEvents {
-  /** A shared instance entered another state. */
+  /** A server's main instance entered another state. */
   server: [status: ServerStatus];
   /** `owner` is present where the instance is one key's own. */
   tools: [change: { readonly server: string; readonly owner?: string | undefined }];
@@ -59,14 +62,15 @@ export class Fleet extends EventEmitter<FleetEvents> {
 
   readonly #secrets = new Secrets();
   readonly #lockReport = new LockReport(this);
+  readonly #unmatchedReport = new UnmatchedReport(this);
   readonly #vault: TokenVault | undefined;
   readonly #retiring = new Set<Supervisor>();
   readonly #relays: boolean;
   readonly #elicits: boolean;
   #isClosed = false;
 
-  readonly #poolContext: PoolContext = {
-    supervise: (config, owner) => this.#supervise(config, owner),
+  readonly #poolContext: InstanceContext = {
+    supervise: (config, profile) => this.#supervise(config, profile),
     retire: (instance) => void this.#retire(instance),
   };
 
@@ -83,20 +87,20 @@ export class Fleet extends EventEmitter<FleetEvents> {
     this.#lockReport.all();
   }
 
-  /** Resolves when each server has been tried once. Isolated servers wait for their keys, and lazy ones for a call. */
+  /** Resolves when each server has been tried once. Lazy ones, and those that say `isolation: key`, wait to be needed. */
   async startAll({ evenOnDemand = false } = {}): Promise<void> {
-    const startsUnasked = ({ config }: Pool): boolean => config.isolation === "shared" && config.start === "eager";
-    const pools = [...this.pools.values()].filter((pool) => evenOnDemand || startsUnasked(pool));
-    await Promise.all(pools.map(({ shared }) => shared.start()));
+    const pools = [...this.pools.values()].filter(({ config }) => evenOnDemand || config.startsUnasked);
+    await Promise.all(pools.map(({ main }) => main.start()));
   }
 
   /** Restarts only the servers whose connection changed. Their calls under way finish first. */
   async reload(config: Config): Promise<void> {
     this.requireOpen();
     this.reloadError = undefined;
-    const replaced = this.#apply(config).flatMap((pool) => pool.instances);
+    const replaced = this.#apply(config).flatMap((pool) => pool.close());
     const retirements = replaced.map((instance) => ({ isIdle: instance.usage.isIdle, done: this.#retire(instance) }));
     for (const server of this.pools.keys()) this.#lockReport.server(server);
+    this.#unmatchedReport.soon();
     this.#announce("reload");
     // An old process may hold a port or a lock that the new one needs.
     await Promise.all(retirements.filter(({ isIdle }) => isIdle).map(({ done }) => done));
@@ -106,12 +110,12 @@ export class Fleet extends EventEmitter<FleetEvents> {
 
   /** Replaces a server's instances. Calls under way finish on the old ones, and new calls go to the new. */
   async restart(pool: Pool): Promise<void> {
-    const next = pool.successor();
+    const next = pool.successor(this.#poolContext);
     this.pools = new Map(this.pools).set(next.config.name, next);
-    const retirements = pool.instances.map((instance) => this.#retire(instance));
+    const retirements = pool.close().map((instance) => this.#retire(instance));
     this.#announce("reload");
     await Promise.all(retirements);
-    if (next.config.isolation === "shared") await next.shared.start();
+    if (next.config.startsUnasked || next.config.start === "lazy") await next.main.start();
   }
 
   /** Ends the instances that a key has to itself. */
@@ -121,6 +125,11 @@ export class Fleet extends EventEmitter<FleetEvents> {
 
   addSecrets(secrets: Iterable<string>): void {
     this.#secrets.add(secrets);
+  }
+
+  /** What a server returned, without credentials. */
+  withoutCredentials<Value>(value: Value, server: string): Value {
+    return this.#secrets.hiddenIn(value, this.pools.get(server)?.config);
   }
 
   status(): ServerStatus[] {
@@ -135,7 +144,7 @@ export class Fleet extends EventEmitter<FleetEvents> {
     this.#isClosed = true;
     this.builtins.close();
     this.lock.close();
-    const instances = [...this.#retiring, ...[...this.pools.values()].flatMap((pool) => pool.instances)];
+    const instances = [...this.#retiring, ...[...this.pools.values()].flatMap((pool) => pool.close())];
     await Promise.all(instances.map((instance) => instance.close()));
   }
 
@@ -153,7 +162,7 @@ export class Fleet extends EventEmitter<FleetEvents> {
     return [...before.values()].filter((pool) => this.pools.get(pool.config.name) !== pool);
   }
 
-  #supervise(config: ServerConfig, owner: string | undefined): Supervisor {
+  #supervise(config: ServerConfig, profile: Profile | undefined): Supervisor {
     this.requireOpen();
     const server = config.name;
     const offered = this.#relays ? RELAYED_CAPABILITIES : this.#elicits ? FORMS : {};
@@ -161,20 +170,23 @@ export class Fleet extends EventEmitter<FleetEvents> {
     const instance: Supervisor = new Supervisor(config, {
       ...context,
       lock: this.lock,
+      profile,
       cache: config.enabled && config.start === "lazy" ? toolCache(config, context, this.config.path) : undefined,
       onStatus: () => {
         const pool = this.pools.get(server);
-        if (pool?.shared === instance) this.#announce("server", pool.status);
+        if (pool?.main === instance) this.#announce("server", pool.status);
+        if (instance.state === "ready") this.#unmatchedReport.soon();
       },
       relays: this.#relays,
       vault: this.#vault,
       loginConfig: () => this.config,
       hideTokens: (account, tokens) => this.#secrets.addTokens(account, tokens),
       guarded: () => guardedBy(this.config),
-      onNotice: (method, params) => this.#announce("notice", { server, owner, method, params }),
+      onNotice: (method, params) => this.#announce("notice", { server, owner: instance.owner, method, params }),
       onTools: () => {
         this.#lockReport.server(server);
-        this.#announce("tools", { server, owner });
+        this.pools.get(server)?.noteNewTools(instance);
+        this.#announce("tools", { server, owner: instance.owner });
       },
     });
     return instance;

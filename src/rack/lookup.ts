@@ -115,7 +115,7 @@ async function awaitRefresh(fleet: Fleet, access: Access, wanted: Wanted, signal
 
 async function bringUp(fleet: Fleet, access: Access, wanted: Wanted, signal: Signal | undefined): Promise<void> {
   await awaitDefinitions(fleet, access, wanted, signal);
-  const instance = lazyTarget(fleet, access.caller(), wanted);
+  const instance = stoppedTarget(fleet, access.caller(), wanted);
   if (!instance) return;
   await waitFor(instance.settle(), { signal });
   fleet.requireOpen();
@@ -143,13 +143,15 @@ async function awaitDefinitions(fleet: Fleet, access: Access, wanted: Wanted, si
   if (awaited.some(({ state }) => state === "closed")) await awaitDefinitions(fleet, access, wanted, signal);
 }
 
-/** The stopped lazy server that a call is for, if policy allows the call. */
-function lazyTarget(fleet: Fleet, caller: Caller, wanted: Wanted): Supervisor | undefined {
-  const [instance] = reachableServers(fleet, caller, wanted.server ?? resolve(fleet, caller, wanted).server);
-  if (!instance?.remembered || instance.connection) return undefined;
-  // A server that is named may have gained the tool since it was cached.
-  const name = findIn(catalogOf(instance), wanted)?.definition.name ?? wanted.name;
-  return mayCall(caller, instance, name) ? instance : undefined;
+/** The stopped instance that a call is for, if policy allows the call. A key takes its own before any further wait. */
+function stoppedTarget(fleet: Fleet, caller: Caller, wanted: Wanted): Supervisor | undefined {
+  const [seen] = reachableServers(fleet, caller, wanted.server ?? resolve(fleet, caller, wanted).server);
+  if (!seen?.profile) return undefined;
+  // A server that is named may have gained the tool since it was last listed.
+  const name = findIn(catalogOf(seen), wanted)?.definition.name ?? wanted.name;
+  if (!mayCall(caller, seen, name)) return undefined;
+  const instance = fleet.pools.get(seen.config.name)?.claim(caller);
+  return instance?.connection ? undefined : instance;
 }
 
 function mayCall(caller: Caller, { config }: Supervisor, name: string): boolean {

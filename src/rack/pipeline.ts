@@ -7,7 +7,7 @@ import { asSent } from "../catalog/json-arguments.ts";
 import { messageOf, ToolrackError } from "../errors/index.ts";
 import type { JsonObject } from "../json/value.ts";
 import type { Reader } from "../outputs/note.ts";
-import type { Caller } from "../policy/decide.ts";
+import { type Caller, isLocal } from "../policy/decide.ts";
 import { exposureOf } from "../policy/exposure.ts";
 import { judge } from "../policy/rules.ts";
 import type { TraceContext } from "../telemetry/context.ts";
@@ -15,10 +15,12 @@ import { openSpan } from "../telemetry/spans.ts";
 import type { Relay } from "../upstream/relay.ts";
 import { callTool } from "../upstream/send.ts";
 import type { Signal } from "../upstream/signal.ts";
+import type { Supervisor } from "../upstream/supervisor.ts";
 import type { Access, CallRecord } from "./access.ts";
 import type { Fleet } from "./fleet.ts";
 import { awaitServers } from "./lookup.ts";
 import { enforce, readName, resolve, type ToolName, type Wanted } from "./resolve.ts";
+import { screen } from "./screen.ts";
 import { cutToFit, shapeError, shapeProgress, shapeResult } from "./shape.ts";
 import type { CallOptions, ToolResult } from "./types.ts";
 
@@ -110,7 +112,9 @@ async function run(
   enforce(caller, entry);
 
   const args = validate(fleet, entry, approved?.args ?? state.args);
-  const ruling = judge(caller, entry.id, args);
+  const server = fleet.pools.get(entry.server)?.config;
+  screen(fleet.config, caller, entry, args);
+  const ruling = judge(caller, entry.id, args, isLocal(server));
   if (ruling?.effect === "deny")
     throw new ToolrackError("rule_denied", `${fleet.redact(ruling.reason)}. Nothing was called.`);
   if (ruling && (approved?.tool !== entry.id || approved.mode !== caller.mode)) {
@@ -127,11 +131,13 @@ async function run(
     return run(fleet, access, state, options, { tool: entry.id, mode: caller.mode, args });
   }
 
+  const instance = fleet.pools.get(entry.server)?.claim(caller);
   state.isAllowed = true;
   try {
     if (options.signal?.aborted) throw new ToolrackError("aborted", "aborted before it was sent");
     access.sending?.(recordOf(state));
-    return shapeResult(await send(fleet, caller, entry, args, options, state.traceContext), fleet.redact);
+    const sent = await send(fleet, caller, instance, entry, args, options, state.traceContext);
+    return fleet.withoutCredentials(shapeResult(sent, fleet.redact), entry.server);
   } catch (error) {
     throw shapeError(entry.id, error, fleet.redact);
   }
@@ -148,6 +154,7 @@ function validate({ redact }: Fleet, { id, definition }: Entry, args: unknown): 
 async function send(
   fleet: Fleet,
   caller: Caller,
+  server: Supervisor | undefined,
   entry: Entry,
   args: JsonObject,
   options: DoorOptions,
@@ -155,7 +162,6 @@ async function send(
 ): Promise<JsonObject> {
   const { signal, relay, timeoutSeconds, atMostSeconds = Number.POSITIVE_INFINITY } = options;
   const onProgress = options.onProgress && shapeProgress(options.onProgress, fleet);
-  const server = fleet.pools.get(entry.server)?.instanceFor(caller);
   if (!server) return fleet.builtins.call(entry.definition.name, args, { signal, onProgress, timeoutSeconds });
   const deadline = Math.min(timeoutSeconds ?? server.config.timeoutSeconds, atMostSeconds);
   server.usage.begin();

@@ -5,32 +5,32 @@ import type { ServerConfig } from "../config/model.ts";
 import { type Caller, hasPlanSandbox, isAllowedInPlan, isOffered } from "../policy/decide.ts";
 import type { ServerStatus } from "../upstream/status.ts";
 import type { Failure, Supervisor } from "../upstream/supervisor.ts";
+import { type InstanceContext, Instances } from "./instances.ts";
 
-export interface PoolContext {
-  supervise(config: ServerConfig, owner?: string): Supervisor;
-  retire(instance: Supervisor): void;
-}
-
-/** By the id of the key that owns each instance, or `undefined` for a shared one. */
-type Instances = Map<string | undefined, Supervisor>;
-
-/**
- * The instances of one configured server: the shared one, and under `isolation: key` one for each key at work.
- * Under `plan_sandbox` each has a confined twin for plan mode.
- */
+/** The instances of one configured server: those of act mode, and under `plan_sandbox` confined ones for plan mode. */
 export class Pool {
   config: ServerConfig;
-  readonly shared: Supervisor;
-  readonly #owned: Instances = new Map();
-  readonly #planning: Instances = new Map();
-  readonly #context: PoolContext;
+  readonly #acting: Instances;
+  #planning: Instances | undefined;
+  readonly #context: InstanceContext;
   #earlierRestarts = 0;
   #earlierError: Failure | undefined;
 
-  constructor(config: ServerConfig, context: PoolContext) {
+  constructor(config: ServerConfig, context: InstanceContext) {
     this.config = config;
-    this.#context = context;
-    this.shared = context.supervise(config);
+    this.#context = {
+      supervise: context.supervise,
+      retire: (instance) => {
+        this.#earlierError = latestOf([this.#earlierError, instance.lastError]);
+        context.retire(instance);
+      },
+    };
+    this.#acting = new Instances(config, this.#context, { standsForServer: true });
+  }
+
+  /** The instance that stands for the server: it is started unasked, and its state is the server's. */
+  get main(): Supervisor {
+    return this.#acting.main;
   }
 
   get instances(): Supervisor[] {
@@ -38,63 +38,56 @@ export class Pool {
   }
 
   get actInstances(): Supervisor[] {
-    return [this.shared, ...this.#owned.values()];
+    return this.#acting.all;
   }
 
   get planInstances(): Supervisor[] {
-    return [...this.#planning.values()];
+    return this.#planning?.all ?? [];
   }
 
   /** The latest failure of any instance, ended ones included. */
   get lastError(): Failure | undefined {
-    const failures = [this.#earlierError, ...this.instances.map(({ lastError }) => lastError)];
-    return failures.filter((failure) => failure !== undefined).sort((a, b) => b.time - a.time)[0];
+    return latestOf([this.#earlierError, ...this.instances.map(({ lastError }) => lastError)]);
   }
 
   /** A pool with no instance started, which carries this one's history and one more restart. */
-  successor(): Pool {
-    const next = new Pool(this.config, this.#context);
+  successor(context: InstanceContext): Pool {
+    const next = new Pool(this.config, context);
     next.#earlierRestarts = this.status.restarts + 1;
     next.#earlierError = this.lastError;
     return next;
   }
 
   get status(): ServerStatus {
+    const { main } = this;
     const withheld = [...new Set(this.instances.flatMap(withheldNames))];
     return {
-      ...this.shared.status,
-      restarts: this.#earlierRestarts + this.shared.status.restarts,
-      toolCount: catalogOf(this.shared).entries.filter((entry) => entry.withheld === undefined).length,
+      ...main.status,
+      restarts: this.#earlierRestarts + main.status.restarts,
+      toolCount: catalogOf(main).entries.filter((entry) => entry.withheld === undefined).length,
       ...(withheld.length > 0 && { withheld }),
-      ...(this.config.isolation === "key" && { instances: this.#owned.size }),
+      ...((this.#acting.ownedCount > 0 || (this.config.isolation === "key" && !this.config.keepsFirstInstance)) && {
+        instances: this.#acting.ownedCount,
+      }),
     };
   }
 
+  /** The instance whose lists a caller sees. Looking takes none. */
   instanceFor(caller: Caller): Supervisor {
-    const owner = this.config.isolation === "key" ? caller.owner : undefined;
-    if (caller.mode === "plan" && hasPlanSandbox(this.config)) return this.#onDemand(this.#planning, owner);
-    return owner === undefined ? this.shared : this.#onDemand(this.#owned, owner);
+    return this.#groupOf(caller).seenBy(caller.owner);
+  }
+
+  /** The instance that a caller's requests go to, which under `isolation: key` is its own from now on. */
+  claim(caller: Caller): Supervisor {
+    return this.#groupOf(caller).claim(caller.owner);
+  }
+
+  noteNewTools(instance: Supervisor): void {
+    for (const group of [this.#acting, this.#planning]) group?.noteNewTools(instance);
   }
 
   release(owner: string): void {
-    for (const instances of [this.#owned, this.#planning]) this.#end(instances, owner);
-  }
-
-  #onDemand(instances: Instances, owner: string | undefined): Supervisor {
-    const existing = instances.get(owner);
-    if (existing) return existing;
-    const instance = this.#context.supervise(instances === this.#planning ? forPlan(this.config) : this.config, owner);
-    instances.set(owner, instance);
-    instance.usage.whenIdleFor(this.config.idleTimeoutSeconds * 1000, () => {
-      if (instances.get(owner) === instance) this.#end(instances, owner);
-    });
-    return instance;
-  }
-
-  #end(instances: Instances, owner: string | undefined): void {
-    const instance = instances.get(owner);
-    this.#earlierError = this.lastError;
-    if (instance && instances.delete(owner)) this.#context.retire(instance);
+    for (const group of [this.#acting, this.#planning]) group?.release(owner);
   }
 
   /** Applies an edited entry to the running instances. Returns false, and changes nothing, if it needs new ones. */
@@ -102,20 +95,37 @@ export class Pool {
     if (!isDeepStrictEqual(connectionSettings(config), connectionSettings(this.config))) return false;
     if (isDeepStrictEqual(config, this.config)) return true;
     this.config = config;
-    for (const instance of [this.shared, ...this.#owned.values()]) instance.reconfigure(config);
-    for (const instance of this.#planning.values()) instance.reconfigure(forPlan(config));
+    this.#acting.reconfigure(config);
+    this.#planning?.reconfigure(forPlan(config));
     return true;
   }
+
+  /** Makes no more instances. Returns those that it has, for the caller to end. */
+  close(): Supervisor[] {
+    for (const group of [this.#acting, this.#planning]) group?.close();
+    return this.instances;
+  }
+
+  #groupOf({ mode }: Caller): Instances {
+    if (mode !== "plan" || !hasPlanSandbox(this.config)) return this.#acting;
+    this.#planning ??= new Instances(forPlan(this.config), this.#context, { standsForServer: false });
+    return this.#planning;
+  }
+}
+
+function latestOf(failures: readonly (Failure | undefined)[]): Failure | undefined {
+  return failures.filter((failure) => failure !== undefined).sort((a, b) => b.time - a.time)[0];
 }
 
 function forPlan(config: ServerConfig): ServerConfig {
   if (config.transport !== "stdio") return config;
-  return { ...config, sandbox: { write: [], network: false }, isPlanInstance: true };
+  return { ...config, sandbox: { ...config.sandbox, write: [], network: false }, isPlanInstance: true };
 }
 
 /** The settings whose change restarts a server: all but those named here, so that a new one restarts it by default. */
 export function connectionSettings(config: ServerConfig): object {
-  const { timeoutSeconds, startupTimeoutSeconds, idleTimeoutSeconds, ...rest } = config;
+  const { timeoutSeconds, startupTimeoutSeconds, idleTimeoutSeconds, maxInstances, keepsFirstInstance, ...rest } =
+    config;
   const { readOnly, planTools, includeTools, excludeTools, allowAllKeys, ...connection } = rest;
   return connection;
 }

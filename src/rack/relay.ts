@@ -3,7 +3,7 @@
 import { toolId } from "../catalog/id.ts";
 import { messageOf, ToolrackError } from "../errors/index.ts";
 import type { JsonObject } from "../json/value.ts";
-import { type Caller, hasWholeServer } from "../policy/decide.ts";
+import { type Caller, type Decision, decideOffer, type OfferKind } from "../policy/decide.ts";
 import { openSpan } from "../telemetry/spans.ts";
 import type { RequestOptions } from "../upstream/requests.ts";
 import { converse, unavailable } from "../upstream/send.ts";
@@ -13,27 +13,34 @@ import type { Access, CallRecord } from "./access.ts";
 import type { Fleet } from "./fleet.ts";
 import type { DoorOptions } from "./pipeline.ts";
 import { reachableServers, requireServer } from "./reach.ts";
+import { screen } from "./screen.ts";
 import { shapeError, shapeProgress } from "./shape.ts";
 import type { ToolResult } from "./types.ts";
 
 interface Relayed {
   readonly server: string;
+  readonly kind: OfferKind;
   readonly method: string;
   readonly params: JsonObject;
 }
 
 export type Sending = (instance: Supervisor, options: RequestOptions) => Promise<JsonObject>;
 
-/** The caller's instance of each server whose resources and prompts they may use. */
-export function wholeServers(fleet: Fleet, caller: Caller, only?: string): Supervisor[] {
-  return reachableServers(fleet, caller, only).filter(({ config }) => hasWholeServer(caller, config.name));
+function decideFor(caller: Caller, { config, tools }: Supervisor, kind: OfferKind): Decision {
+  const names = tools.definitions.map(({ name }) => name);
+  return decideOffer(caller, config, kind, names);
+}
+
+/** The caller's instance of each server whose resources, or prompts, they may use. */
+export function serversOffering(fleet: Fleet, caller: Caller, kind: OfferKind, only?: string): Supervisor[] {
+  return reachableServers(fleet, caller, only).filter((instance) => decideFor(caller, instance, kind).allowed);
 }
 
 /** These requests only read, so plan mode allows them. Each is recorded as the tool `SERVER:METHOD`. */
 export async function relay(
   fleet: Fleet,
   access: Access,
-  { server, method, params }: Relayed,
+  { server, kind, method, params }: Relayed,
   options: DoorOptions,
   send: Sending = (instance, sending) => converse(instance, method, params, sending),
 ): Promise<JsonObject> {
@@ -62,14 +69,24 @@ export async function relay(
   try {
     leave = await access.admit?.();
     caller = access.caller();
-    await waitFor(requireWhole(fleet, caller, server).settle(), { signal: options.signal });
-    caller = access.caller();
-    const instance = requireWhole(fleet, caller, server);
+    screen(fleet.config, caller, { id: tool, server }, params);
+    // A list changes nothing in a server, so it needs no instance of the caller's own.
+    const instanceNow = (now: Caller): Supervisor => {
+      const seen = requireOffer(fleet, now, server, kind);
+      return method.endsWith("/list") ? seen : (fleet.pools.get(server)?.claim(now) ?? seen);
+    };
+    let instance = instanceNow(caller);
+    for (let awaited: Supervisor | undefined; awaited !== instance; instance = instanceNow(caller)) {
+      awaited = instance;
+      await waitFor(instance.settle(), { signal: options.signal });
+      caller = access.caller();
+    }
     isAllowed = true;
     const traced: Sending = (to, sending) => send(to, { ...sending, traceContext: span.traceContext });
-    const result = await use(fleet, caller, instance, options, traced).catch((error) => {
+    const sent = await use(fleet, caller, instance, options, traced).catch((error) => {
       throw shapeError(tool, error, fleet.redact);
     });
+    const result = fleet.withoutCredentials(sent, server);
     record(result);
     return result;
   } catch (error) {
@@ -80,12 +97,13 @@ export async function relay(
   }
 }
 
-export function requireWhole(fleet: Fleet, caller: Caller, server: string): Supervisor {
+export function requireOffer(fleet: Fleet, caller: Caller, server: string, kind: OfferKind): Supervisor {
   requireServer(fleet, caller, server);
-  const [instance] = wholeServers(fleet, caller, server);
-  if (instance) return instance;
-  const reason = `${caller.grant.holder} has no grant for the whole of server ${server}`;
-  throw new ToolrackError("not_granted", `${reason}, which its resources and prompts need.`);
+  const [instance] = reachableServers(fleet, caller, server);
+  if (!instance) throw new ToolrackError("not_found", `Server ${server} has no ${kind}.`);
+  const decision = decideFor(caller, instance, kind);
+  if (!decision.allowed) throw new ToolrackError(decision.code, `${decision.reason}.`);
+  return instance;
 }
 
 async function use(

@@ -34,10 +34,10 @@ export async function survey(config: Config, logger: Logger, signal: AbortSignal
     signal.addEventListener("abort", stop);
     try {
       await fleet.startAll({ evenOnDemand: true });
-      for (const [name, { shared }] of fleet.pools) {
-        if (shared.connection && (await shared.catchUp())) {
-          found.set(name, [...(found.get(name) ?? []), ...definitionsOf(shared)]);
-        } else down.set(name, shared.status.error ?? "it did not list its tools");
+      for (const [name, { main }] of fleet.pools) {
+        if (main.connection && (await main.catchUp())) {
+          found.set(name, [...(found.get(name) ?? []), ...definitionsOf(main)]);
+        } else down.set(name, main.status.error ?? "it did not list its tools");
       }
     } finally {
       signal.removeEventListener("abort", stop);

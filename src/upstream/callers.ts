@@ -80,7 +80,7 @@ export class Callers {
     const calls = this.#soleCaller();
     if (calls.length === 0) {
       throw new Error(
-        `Toolrack cannot tell which caller ${method} is for. "isolation: key" gives each its own server.`,
+        `Toolrack cannot tell which caller ${method} is for, since several share this server. See "isolation".`,
       );
     }
     const { owner, relay } = calls.findLast((call) => call.relay && canAnswer(call.relay, { method, params })) ?? {};

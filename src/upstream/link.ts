@@ -1,5 +1,5 @@
 import type { JSONRPCMessage, TransportSendOptions } from "@modelcontextprotocol/client";
-import type { LoginConfig } from "../config/place.ts";
+import type { Config } from "../config/model.ts";
 import { messageOf } from "../errors/index.ts";
 import { nestsDeeperThan } from "../json/value.ts";
 import type { Logger } from "../log/logger.ts";
@@ -18,7 +18,7 @@ export interface LinkContext {
   /** Where OAuth logins are kept. By default, in files. */
   readonly vault?: TokenVault | undefined;
   /** The config whose logins are used. */
-  readonly loginConfig?: () => LoginConfig;
+  readonly loginConfig?: () => Config;
   /** Told of an account's tokens before they are used, so that `redact` knows them. */
   readonly hideTokens?: (account: string, tokens: readonly string[]) => void;
 }

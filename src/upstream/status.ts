@@ -22,7 +22,7 @@ export interface ServerStatus {
   readonly startupMs?: number;
   readonly protocolVersion?: string;
   readonly pid?: number;
-  /** How many keys have an instance of their own, under `isolation: key`. */
+  /** How many keys have an instance of their own, if any has. */
   readonly instances?: number;
   /** Why it is failed or restarting, with its last output. */
   readonly error?: string;

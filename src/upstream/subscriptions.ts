@@ -9,6 +9,10 @@ interface Subscription {
 export class Subscriptions {
   readonly #byUri = new Map<string, Subscription>();
 
+  get isInUse(): boolean {
+    return this.#byUri.size > 0;
+  }
+
   /** Resolves to the function that releases this hold. */
   async hold(connection: Connection, uri: string, timeoutSeconds: number): Promise<() => void> {
     const subscription = this.#byUri.get(uri) ?? { holders: 0, opened: connection.subscribe(uri, timeoutSeconds) };

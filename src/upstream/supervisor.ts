@@ -45,6 +45,8 @@ interface SupervisorContext extends ToolContext {
 /** Keeps one server connected, or a lazy one while it is in use: it starts, restarts with back-off, and stops. */
 export class Supervisor {
   config: ServerConfig;
+  /** The id of the key that has this instance to itself. */
+  owner: string | undefined;
   readonly usage = new Usage();
   readonly subscriptions = new Subscriptions();
   /** When it last began `starting`, by `performance.now()`. */
@@ -85,9 +87,15 @@ export class Supervisor {
     return this.#tools.list;
   }
 
-  /** A lazy server's profile from its last run, which stands in for it while it is stopped. */
+  /** The profile of an earlier run or another instance, which stands in for it while it is stopped. */
   get remembered(): Profile | undefined {
     return this.#tools.remembered;
+  }
+
+  /** What it has said of itself, with the tools that it has now. Nothing, if it has never answered. */
+  get profile(): Profile | undefined {
+    const { capabilities, instructions } = this.connection ?? this.remembered ?? {};
+    return capabilities && { definitions: this.tools.definitions, capabilities, instructions };
   }
 
   /** Whether it has announced a change of tools that no list has shown yet. */

@@ -20,6 +20,8 @@ export interface ProfileCache {
 
 export interface ToolContext extends LinkContext {
   readonly cache: ProfileCache | undefined;
+  /** Of another instance of the same server. */
+  readonly profile: Profile | undefined;
   /** Called when the definitions have changed. */
   onTools(): void;
 }
@@ -28,6 +30,7 @@ export interface ToolContext extends LinkContext {
 interface Supervised {
   readonly config: ServerConfig;
   readonly state: ServerState;
+  readonly owner: string | undefined;
   readonly isLazy: boolean;
   readonly connection: Connection | undefined;
   readonly connecting: Promise<void> | undefined;
@@ -48,7 +51,7 @@ export class ToolKeeper {
   constructor(server: Supervised, context: ToolContext) {
     this.#server = server;
     this.#context = context;
-    this.remembered = context.cache?.read();
+    this.remembered = context.profile ?? context.cache?.read();
     if (this.remembered) this.list = { ...NO_TOOLS, definitions: this.remembered.definitions };
   }
 
@@ -103,7 +106,7 @@ export class ToolKeeper {
       this.#changesListed = announced;
       this.set(tools);
       // What one key has made of its own instance must not reach the others through the cache.
-      if (server.isLazy && server.config.isolation === "shared") await this.remember(connection, tools);
+      if (server.isLazy && server.owner === undefined) await this.remember(connection, tools);
     } catch (error) {
       if (server.state === "ready") this.#context.log.warn({ cause: messageOf(error) }, "cannot refresh the tool list");
     }

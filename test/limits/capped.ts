@@ -46,7 +46,8 @@ export function tryLimits<Subject>(
 
 /** The gateway has the server `s`, which must still answer afterwards, and never have been restarted. */
 export function tryGatewayLimits(limits: Limit<Gateway>[], config: object = {}) {
-  const open = () => serveProcess({ ...config, servers: { s: lavish(), ...config.servers } }, CAP);
+  const open = () =>
+    serveProcess({ ...config, servers: { s: { ...lavish(), isolation: "shared" }, ...config.servers } }, CAP);
   tryLimits(limits, open, async ({ call, admin }) => {
     expect(outcomeOf(await call(ADMIN_KEY, "s:measure"))).toBe(200);
     expect((await admin("/admin/servers")).json.servers[0]).toMatchObject({ name: "s", restarts: 0 });

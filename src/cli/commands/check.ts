@@ -59,7 +59,9 @@ function policyOf(server: ServerConfig) {
     ...(server.planSandbox && { plan_sandbox: true }),
     ...(server.transport === "stdio" && server.sandbox && { sandbox: server.sandbox }),
     ...(server.allowAllKeys && { allow_all_keys: true }),
-    ...(server.isolation !== "shared" && { isolation: server.isolation }),
+    ...((server.isolation === "shared" || (!server.startsUnasked && server.start === "eager")) && {
+      isolation: server.isolation,
+    }),
     ...(server.includeTools && { include_tools: server.includeTools }),
     ...(server.excludeTools.length > 0 && { exclude_tools: server.excludeTools }),
   };

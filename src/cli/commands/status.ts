@@ -1,3 +1,4 @@
+import { unmatchedRestrictions } from "../../rack/unmatched.ts";
 import type { ServerStatus } from "../../upstream/status.ts";
 import { withRack } from "../local.ts";
 import { print, table, visible } from "../output.ts";
@@ -8,7 +9,11 @@ export function status(flags: { readonly config?: string; readonly json?: boolea
     signal.throwIfAborted();
     const servers = rack.status();
     if (servers.some(({ error }) => error !== undefined)) process.exitCode = 2;
-    if (flags.json) return print(JSON.stringify({ servers: Object.fromEntries(servers.map(asJson)) }, undefined, 2));
+    const warnings = unmatchedRestrictions(rack.fleet).map(rack.fleet.redact);
+    if (flags.json) {
+      const report = { servers: Object.fromEntries(servers.map(asJson)), ...(warnings.length > 0 && { warnings }) };
+      return print(JSON.stringify(report, undefined, 2));
+    }
     if (servers.length > 0) print(table([["SERVER", "STATE", "TOOLS", "START", "REVISION"], ...servers.map(asRow)]));
     const problem = rack.fleet.lock.file?.problem;
     if (problem) print(`\nEvery tool is withheld: ${problem}.`);
@@ -16,6 +21,7 @@ export function status(flags: { readonly config?: string; readonly json?: boolea
       if (withheld)
         print(`\n${name}: withheld by the lockfile (see \`toolrack lock --check\`): ${withheld.join(", ")}`);
     }
+    for (const warning of warnings) print(visible(`\n${warning}`));
     for (const { name, error } of servers) if (error !== undefined) print(visible(`\n${name}: ${error}`));
   });
 }

@@ -1,7 +1,12 @@
 /** An entry under `servers`. */
 
 import * as z from "zod";
-import { DEFAULT_IDLE_TIMEOUT_SECONDS, DEFAULT_STARTUP_TIMEOUT_SECONDS, DEFAULT_TIMEOUT_SECONDS } from "../defaults.ts";
+import {
+  DEFAULT_IDLE_TIMEOUT_SECONDS,
+  DEFAULT_MAX_INSTANCES,
+  DEFAULT_STARTUP_TIMEOUT_SECONDS,
+  DEFAULT_TIMEOUT_SECONDS,
+} from "../defaults.ts";
 import { type Fields, isFields } from "../document.ts";
 import { fields, filled, headerValue, seconds, text, toolNames, url, valueOr } from "./values.ts";
 
@@ -83,7 +88,17 @@ const serverFields = fields({
   exclude_tools: toolNames.nullish().describe("Tools that no caller gets, by name or glob."),
   enabled: z.boolean().optional().meta({ description: "A disabled server is never started.", default: true }),
   allow_all_keys: z.boolean().optional().meta({ description: "Opens it to every key of a gateway.", default: false }),
-  isolation: z.enum(["shared", "key"]).optional().describe("With key, each key has an instance of its own."),
+  isolation: z
+    .enum(["shared", "key"])
+    .optional()
+    .meta({ description: "With key, each key has an instance of its own. With shared, all use one.", default: "key" }),
+  max_instances: z
+    .int()
+    .positive()
+    .optional()
+    .describe(
+      `How many keys may have an instance at a time: ${DEFAULT_MAX_INSTANCES.local}, or for a remote server ${DEFAULT_MAX_INSTANCES.remote}.`,
+    ),
   start: z.enum(["eager", "lazy"]).optional().describe("With lazy, it starts at its first call and stops when idle."),
   idle_timeout_seconds: seconds.optional().meta({
     description: "When an unused instance that was started on demand ends.",

@@ -31,9 +31,10 @@ export const seconds = z
   .max(LONGEST_TIMEOUT_SECONDS, `must be at most ${LONGEST_TIMEOUT_SECONDS} seconds`);
 
 const prefix = text.optional().describe('Text to put before the secret, such as "Bearer ".');
+const secret = z.boolean().optional().describe("With false, the value is not hidden; with true, it always is.");
 export const reference = z.union([
-  fields({ env: filled.describe("The environment variable that holds the secret."), prefix }),
-  fields({ file: filled.describe("The file that holds the secret, relative to this one."), prefix }),
+  fields({ env: filled.describe("The environment variable that holds the secret."), prefix, secret }),
+  fields({ file: filled.describe("The file that holds the secret, relative to this one."), prefix, secret }),
 ]);
 /** A literal, or a reference to a secret. */
 export const valueOr = (literal: z.ZodString) =>

@@ -13,6 +13,7 @@ const STATUS: Partial<Record<ErrorCode, number>> = {
   plan_mode: 403,
   rule_denied: 403,
   withheld: 403,
+  guarded_file: 403,
   approval_required: 403,
   approval_pending: 403,
   approval_denied: 403,

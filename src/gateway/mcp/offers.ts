@@ -6,8 +6,8 @@ import { ToolrackError } from "../../errors/index.ts";
 import { isObject, type JsonObject } from "../../json/value.ts";
 import { list, PATIENCE_SECONDS } from "../../rack/lookup.ts";
 import type { DoorOptions } from "../../rack/pipeline.ts";
-import { LONGEST_NAME_QUOTED } from "../../rack/reach.ts";
-import { relay, requireWhole, type Sending, wholeServers } from "../../rack/relay.ts";
+import { LONGEST_NAME_QUOTED, reachableServers } from "../../rack/reach.ts";
+import { relay, requireOffer, type Sending, serversOffering } from "../../rack/relay.ts";
 import { readPages } from "../../upstream/pages.ts";
 import type { Door } from "./door.ts";
 import { requireText } from "./errors.ts";
@@ -37,14 +37,24 @@ export async function listOffers(door: Door, kind: Kind, options: DoorOptions): 
 
 export async function getPrompt(door: Door, params: JsonObject, options: DoorOptions): Promise<JsonObject> {
   const { server, name } = await findPrompt(door, requireText(params.name, "name"), options);
-  const request = { server, method: "prompts/get", params: { name, arguments: params.arguments } };
+  const request = {
+    server,
+    kind: "prompts",
+    method: "prompts/get",
+    params: { name, arguments: params.arguments },
+  } as const;
   return relay(door.fleet, door.access, request, options);
 }
 
 export async function readResource(door: Door, params: JsonObject, options: DoorOptions): Promise<JsonObject> {
   const uri = requireText(params.uri, "uri");
   const server = await findResource(door, uri, options);
-  return relay(door.fleet, door.access, { server, method: "resources/read", params: { uri } }, options);
+  return relay(
+    door.fleet,
+    door.access,
+    { server, kind: "resources", method: "resources/read", params: { uri } },
+    options,
+  );
 }
 
 export async function complete(
@@ -58,19 +68,27 @@ export async function complete(
       ? await findPrompt(door, requireText(ref.name, "ref.name"), options)
       : { server: await findResource(door, requireText(ref.uri, "ref.uri"), options) };
   const params = { ref: { ...ref, ...renamed }, argument, context };
+  const kind = ref.type === "ref/prompt" ? "prompts" : "resources";
   const hasNone =
-    requireWhole(door.fleet, door.access.caller(), server).connection?.capabilities.completions === undefined;
-  return relay(door.fleet, door.access, { server, method: "completion/complete", params }, options).catch((error) => {
-    // `/mcp` offers completion for all its servers, and some have none.
-    if (hasNone && error?.rpc?.code === ProtocolErrorCode.MethodNotFound) return { completion: { values: [] } };
-    throw error;
-  });
+    requireOffer(door.fleet, door.access.caller(), server, kind).profile?.capabilities.completions === undefined;
+  return relay(door.fleet, door.access, { server, kind, method: "completion/complete", params }, options).catch(
+    (error) => {
+      // `/mcp` offers completion for all its servers, and some have none.
+      if (hasNone && error?.rpc?.code === ProtocolErrorCode.MethodNotFound) return { completion: { values: [] } };
+      throw error;
+    },
+  );
 }
 
 /** The server that has a URI: the only one with resources, or else the one that lists it or a template for it. */
 export async function findResource(door: Door, uri: string, options: DoorOptions): Promise<string> {
   if (door.server !== undefined) return door.server;
   const servers = await serversWith(door, RESOURCES);
+  const closed = reachableServers(door.fleet, door.access.caller()).find(
+    ({ profile }) => profile?.capabilities.resources,
+  );
+  // Its refusal says why, and is recorded.
+  if (servers.length === 0 && closed) return closed.config.name;
   const having = async (kind: Kind, fits: (item: JsonObject) => boolean): Promise<string[]> => {
     const lists = await Promise.all(servers.map((server) => lookUp(door, server, kind, options).catch(() => [])));
     return servers.filter((_, index) => lists[index]?.some(fits));
@@ -82,7 +100,10 @@ export async function findResource(door: Door, uri: string, options: DoorOptions
   const quoted = uri.slice(0, LONGEST_NAME_QUOTED);
   const [code, message] =
     server === undefined
-      ? ["not_found", `No server lists the resource ${quoted}. Ask its server at /mcp/SERVER.`]
+      ? [
+          "not_found",
+          `No server that is open to this caller lists the resource ${quoted}. Ask its server at /mcp/SERVER.`,
+        ]
       : [
           "conflict",
           `Several servers have ${quoted}. Ask at one of: ${found.map((name) => `/mcp/${name}`).join(", ")}.`,
@@ -93,7 +114,11 @@ export async function findResource(door: Door, uri: string, options: DoorOptions
 async function findPrompt(door: Door, wanted: string, options: DoorOptions): Promise<{ server: string; name: string }> {
   if (door.server !== undefined) return { server: door.server, name: wanted };
   const server = door.fleet.prefixes.get(prefixOf(wanted));
-  if (server !== undefined && (await serversWith(door, PROMPTS)).includes(server)) {
+  const isOpen = (await serversWith(door, PROMPTS)).includes(server ?? "");
+  const [instance] = reachableServers(door.fleet, door.access.caller(), server ?? "");
+  if (server !== undefined && instance?.profile?.capabilities.prompts) {
+    // Its refusal says why, and is recorded.
+    if (!isOpen) return { server, name: wanted };
     const names = (await lookUp(door, server, PROMPTS, options)).map(({ name }) => String(name));
     const name = names.find((own) => exposedName(server, own) === wanted);
     if (name !== undefined) return { server, name };
@@ -106,8 +131,8 @@ async function findPrompt(door: Door, wanted: string, options: DoorOptions): Pro
 
 async function serversWith({ fleet, access }: Door, { capability }: Kind): Promise<string[]> {
   await list(fleet, access, { patienceSeconds: PATIENCE_SECONDS });
-  return wholeServers(fleet, access.caller())
-    .filter(({ connection, remembered }) => (connection ?? remembered)?.capabilities[capability])
+  return serversOffering(fleet, access.caller(), capability)
+    .filter(({ profile }) => profile?.capabilities[capability])
     .map(({ config }) => config.name);
 }
 
@@ -131,7 +156,7 @@ async function itemsOf(
   const { items } = await relay(
     fleet,
     access,
-    { server, method: kind.method, params: {} },
+    { server, kind: kind.capability, method: kind.method, params: {} },
     { signal, atMostSeconds },
     read,
   );

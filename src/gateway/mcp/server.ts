@@ -14,8 +14,11 @@ import {
 import { ToolrackError } from "../../errors/index.ts";
 import { markValue, reviveMarks } from "../../json/exact.ts";
 import { isObject, type JsonObject } from "../../json/value.ts";
-import { wholeServers } from "../../rack/relay.ts";
+import type { OfferKind } from "../../policy/decide.ts";
+import { reachableServers } from "../../rack/reach.ts";
+import { serversOffering } from "../../rack/relay.ts";
 import { CLIENT_INFO } from "../../upstream/identity.ts";
+import type { Supervisor } from "../../upstream/supervisor.ts";
 import type { Door } from "./door.ts";
 import { asProtocolError, requireText } from "./errors.ts";
 import { carry, type Exchange } from "./exchange.ts";
@@ -79,13 +82,16 @@ export type Offer = Pick<ServerOptions, "capabilities" | "instructions">;
 /** What a handshake tells the client. At `/mcp/SERVER` it follows the server, which is started unless cached. */
 export async function offerAt({ fleet, access, server }: Door): Promise<Offer> {
   if (server === undefined) return { capabilities: EVERYTHING };
-  const [instance] = wholeServers(fleet, access.caller(), server);
+  const openNow = (kind: OfferKind): Supervisor | undefined => serversOffering(fleet, access.caller(), kind, server)[0];
+  const [instance] = reachableServers(fleet, access.caller(), server);
   if (!instance) return { capabilities: TOOLS_ONLY };
   if (!instance.remembered) await instance.settle();
-  const profile = instance.connection ?? instance.remembered;
-  if (!profile) return { capabilities: EVERYTHING };
+  const { profile } = instance;
+  if (!profile) return { capabilities: openNow("resources") || openNow("prompts") ? EVERYTHING : TOOLS_ONLY };
   const { capabilities, instructions } = profile;
-  const { prompts, resources, completions } = capabilities;
+  const prompts = openNow("prompts") && capabilities.prompts;
+  const resources = openNow("resources") && capabilities.resources;
+  const completions = (openNow("prompts") || openNow("resources")) && capabilities.completions;
   return {
     instructions: instructions && fleet.redact(instructions),
     capabilities: {

@@ -1,11 +1,10 @@
 import type { Entry } from "../../catalog/catalog.ts";
 import { ToolrackError } from "../../errors/index.ts";
 import type { JsonObject } from "../../json/value.ts";
-import { hasWholeServer } from "../../policy/decide.ts";
 import { fixedTools, shownUpFront } from "../../rack/fixed-tools.ts";
 import type { Notice } from "../../rack/fleet.ts";
 import { visibleEntries } from "../../rack/reach.ts";
-import { relay, wholeServers } from "../../rack/relay.ts";
+import { relay, serversOffering } from "../../rack/relay.ts";
 import { unavailable } from "../../upstream/send.ts";
 import type { Supervisor } from "../../upstream/supervisor.ts";
 import type { Door } from "./door.ts";
@@ -30,7 +29,7 @@ export class Watch {
   readonly #held = new Map<string, Held>();
   #tools: readonly Entry[] = [];
   #fixed = "";
-  #offers = "";
+  #offers = ":";
   #isClosed = false;
 
   constructor(door: Door, tell: Tell) {
@@ -55,7 +54,7 @@ export class Watch {
     await relay(
       fleet,
       access,
-      { server, method: "resources/subscribe", params: { uri } },
+      { server, kind: "resources", method: "resources/subscribe", params: { uri } },
       { signal },
       async (instance, sending) => {
         if (!instance.connection) throw unavailable(instance);
@@ -94,9 +93,10 @@ export class Watch {
 
   readonly #onNotice = ({ server, owner, method, params }: Notice): void => {
     const caller = this.#caller();
-    const isolation = this.#door.fleet.pools.get(server)?.config.isolation;
-    if (!caller || !hasWholeServer(caller, server) || (this.#door.server ?? server) !== server) return;
-    if (owner !== (isolation === "key" ? caller.owner : undefined)) return;
+    if (!caller || (this.#door.server ?? server) !== server) return;
+    const kind = method.startsWith("notifications/prompts/") ? "prompts" : "resources";
+    const [instance] = serversOffering(this.#door.fleet, caller, kind, server);
+    if (!instance || instance.owner !== owner) return;
     if (LIST_CHANGES.includes(method)) this.#tell(method);
     else if (method === UPDATED && this.#held.get(String(params.uri))?.instance.config.name === server) {
       this.#tell(method, { uri: params.uri });
@@ -123,11 +123,10 @@ export class Watch {
     const fixed = fixedTools(exposure)
       .map(({ definition }) => definition.name)
       .join();
-    const offering = wholeServers(fleet, caller, server).filter(({ connection, remembered }) => {
-      const { resources, prompts } = (connection ?? remembered)?.capabilities ?? {};
-      return resources || prompts;
-    });
-    const offers = offering.map(({ config }) => config.name).join();
+    const [offering = [], prompting = []] = (["resources", "prompts"] as const).map((kind) =>
+      serversOffering(fleet, caller, kind, server).filter(({ profile }) => profile?.capabilities[kind]),
+    );
+    const offers = [offering, prompting].map((servers) => servers.map(({ config }) => config.name)).join(":");
     const changes = [
       ...(isSameList(tools, this.#tools) && fixed === this.#fixed ? [] : ["notifications/tools/list_changed"]),
       ...(offers === this.#offers ? [] : LIST_CHANGES),

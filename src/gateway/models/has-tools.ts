@@ -5,9 +5,9 @@ import { visibleEntries } from "../../rack/reach.ts";
 
 /** Starts nothing and waits for nothing: a server whose tools are not known yet counts if it could have one. */
 export function hasTools(fleet: Fleet, caller: Caller): boolean {
-  const offersAny = ({ config, shared }: Pool): boolean => {
+  const offersAny = ({ config, main }: Pool): boolean => {
     if (!config.enabled || !mayReach(caller, config.name)) return false;
-    const isKnown = config.isolation === "shared" && shared.state !== "idle" && shared.state !== "starting";
+    const isKnown = main.profile !== undefined || (main.state !== "idle" && main.state !== "starting");
     if (isKnown) return visibleEntries(fleet, caller, config.name).length > 0;
     return caller.mode === "act" || config.readOnly || config.planTools.length > 0;
   };
