@@ -316,10 +316,12 @@ describe("an edit", () => {
     expect([readFileSync(file, "utf8"), written]).toEqual([written, expect.stringContaining(" mine")]);
   });
 
-  it("names what it imported besides servers", async () => {
+  it("names what it imported besides servers, and check lists the rule and the file that it came from", async () => {
     const { cwd } = project(claude({ permissions: { ask: ["mcp__s__write"] } }));
     const imported = await runCli(["--config", "toolrack.yaml", "import", ".mcp.json"], { cwd });
     expect(imported).toMatchObject({ code: 0, stdout: expect.stringContaining("ask rule for s:write added") });
+    const { stdout } = await runCli(["--config", ".mcp.json", "check"], { cwd });
+    expect(stdout).toMatch(/ask +s:write +set by permissions\.ask.*ALSO READ.*\.claude.settings\.json/s);
   });
 
   it("does not import servers away from their lockfile", async () => {

@@ -1,5 +1,6 @@
+import { existsSync } from "node:fs";
 import { loadConfig } from "../../config/load.ts";
-import type { AgentConfig, Config, ServerConfig } from "../../config/model.ts";
+import type { AgentConfig, Config, Rule, ServerConfig } from "../../config/model.ts";
 import { ToolrackError } from "../../errors/index.ts";
 import { createRedactor, type Redact } from "../../log/redact.ts";
 import { plural, print, table, tell, visible } from "../output.ts";
@@ -67,13 +68,18 @@ function policyOf(server: ServerConfig) {
   };
 }
 
-function asText({ path = "", servers, agents }: Config, redact: Redact): string {
+function asText({ path = "", servers, agents, rules, sideFiles }: Config, redact: Redact): string {
   const section = (heading: string[], rows: string[][]): string[] =>
     rows.length > 0 ? [table([heading, ...rows.map((row) => row.map(redact))])] : [];
   return [
     visible(redact(`${path}: ${plural(servers.size, "server")}, ${plural(agents.size, "agent")}`)),
     ...section(["SERVER", "TRANSPORT", "TIMEOUT", "POLICY", "TARGET"], [...servers.values()].map(serverRow)),
     ...section(["AGENT", "MODE", "TOOLS", "DENY"], [...agents.values()].map(agentRow)),
+    ...section(["RULE", "EFFECT", "TOOLS", "REASON"], rules.map(ruleRow)),
+    ...section(
+      ["ALSO READ"],
+      sideFiles.filter((file) => existsSync(file)).map((file) => [file]),
+    ),
   ].join("\n\n");
 }
 
@@ -99,4 +105,9 @@ function serverRow(server: ServerConfig): string[] {
 
 function agentRow(agent: AgentConfig): string[] {
   return [agent.name, agent.mode ?? "act", agent.tools.join(", ") || "-", agent.deny.join(", ") || "-"];
+}
+
+function ruleRow({ index, effect, when, agents, tools, reason }: Rule): string[] {
+  const scope = `${when ? ", on a condition" : ""}${agents ? `, for ${agents.join(", ")}` : ""}`;
+  return [`${index + 1}`, effect + scope, tools.patterns.join(", "), reason ?? "-"];
 }
