@@ -53,7 +53,10 @@ class GuardedPlaces {
     const configs = searched.flatMap((folder) => LOCAL_FILES.map((name) => join(folder, name)));
     const files = [...hiddenFiles, ...readOnlyFiles, ...config.sideFiles, ...configs];
     for (const file of [...files, join(userHome(process.env), ".rune", "mcp.json")]) this.#add(file);
-    this.#folders = [home, fileURLToPath(new URL("dist", PACKAGE_ROOT))].flatMap((folder) =>
+    const launchers = [...config.servers.values()].flatMap((server) =>
+      server.transport === "stdio" ? readByNpx(server) : [],
+    );
+    this.#folders = [...new Set([home, fileURLToPath(new URL("dist", PACKAGE_ROOT)), ...launchers])].flatMap((folder) =>
       this.#add(folder).map((path) => path + sep),
     );
   }
@@ -101,6 +104,17 @@ class GuardedPlaces {
   }
 }
 
+/** What `npx` takes from its working folder, and through which it would run an agent's code in the server's place. */
+function readByNpx({ command, args, cwd = process.cwd() }: StdioServer): string[] {
+  if (!/^np[xm](\.cmd)?$/.test(basename(command))) return [];
+  const name = args.find((arg) => /^[@\w]/.test(arg) && arg !== "exec")?.replace(/(?<=.)@.*/, "") ?? ".bin";
+  const found: string[] = [];
+  for (let folder = cwd; folder !== dirname(folder); folder = dirname(folder)) {
+    found.push(join(folder, ".npmrc"), join(folder, "node_modules", ".bin"), join(folder, "node_modules", name));
+  }
+  return found;
+}
+
 const known = new WeakMap<Config, GuardedPlaces>();
 
 function placesUnder(config: Config): GuardedPlaces {
@@ -121,7 +135,8 @@ export function whyGuarded(config: Config, server: StdioServer, tool: string, ar
 
   const check = ({ name, text }: Text, written: string, base?: string): string | undefined => {
     for (const place of placesOf(written, base)) {
-      if (guarded.isGuarded(place)) return `${quoted(text)} is one of Toolrack's own files, which no agent may use`;
+      if (guarded.isGuarded(place))
+        return `${quoted(text)} is a file that governs Toolrack or its servers, so no agent may use it`;
       if (place.stats?.isDirectory() && folders.size < MOST_NAMED_FOLDERS) folders.add(place.path);
       const holdsFiles = guarded.holdsFiles(place);
       if (holdsFiles === undefined) continue;
