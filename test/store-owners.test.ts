@@ -1,7 +1,9 @@
+import { once } from "node:events";
 import { cpSync, mkdirSync, renameSync, rmSync, symlinkSync, utimesSync, writeFileSync } from "node:fs";
+import { createServer } from "node:http";
 import { join } from "node:path";
 import Libsql from "libsql";
-import { describe, expect, it } from "vitest";
+import { describe, expect, it, onTestFinished } from "vitest";
 import { loadConfig } from "../src/config/load.ts";
 import { hashOf } from "../src/gateway/keys/secret.ts";
 import { runCli } from "./support/cli.ts";
@@ -202,6 +204,46 @@ describe.skipIf(process.platform === "win32")("a config", () => {
     }
     write("app", { gateway: { name: "renamed" } });
     expect(await id("app")).not.toBe(first);
+  });
+});
+
+describe("a call that lasts", SLOW, () => {
+  const outcomes = async (gateway) => (await rowsOf(gateway)).map(({ outcome }) => outcome);
+
+  it("leaves a row with an unknown outcome when its gateway is killed", async () => {
+    const { serve, run } = user();
+    const gateway = await serve();
+    const call = gateway.call(ADMIN_KEY, "s:hang").catch(() => {});
+    const stored = async () => (await run(gateway.cwd, "audit", "--json")).stdout;
+    await expect.poll(stored, { timeout: 30_000 }).toContain("unknown");
+    gateway.child.kill("SIGKILL");
+    await call;
+    expect(JSON.parse(await stored())).toMatchObject({ tool: "hang", decision: "allow", outcome: "unknown" });
+  });
+
+  it("may be a model request", async () => {
+    const provider = createServer().listen(0, "127.0.0.1");
+    onTestFinished(() => void provider.close().closeAllConnections());
+    await once(provider, "listening");
+    const gateway = await user().serve({ llm: { openai: { url: `http://127.0.0.1:${provider.address().port}` } } });
+    const asked = once(provider, "request");
+    const request = gateway.admin("/v1/chat/completions", { model: "m", messages: [] });
+    await expect.poll(() => outcomes(gateway)).toEqual(["unknown"]);
+    (await asked)[1].end("{}");
+    await request;
+    await expect.poll(() => outcomes(gateway)).toEqual(["ok"]);
+  });
+
+  it("has one row when it ends, which a follower sees, and counts once", async () => {
+    const gateway = await user().serve();
+    const call = gateway.call(ADMIN_KEY, "s:slow", { stepMs: 3000 });
+    await expect.poll(() => outcomes(gateway)).toEqual(["unknown"]);
+    const { head } = (await gateway.admin("/admin/audit")).json;
+    await call;
+    expect(await outcomes(gateway)).toEqual(["ok"]);
+    expect((await gateway.admin(`/admin/audit?after=${head}`)).json.rows).toMatchObject([{ outcome: "ok" }]);
+    const { buckets } = (await gateway.admin("/admin/stats?window=1h")).json;
+    expect(buckets.filter(({ calls }) => calls > 0)).toMatchObject([{ calls: 1, errors: 0 }]);
   });
 });
 

@@ -9,7 +9,7 @@ import { holdCall } from "./approvals/hold.ts";
 import type { Gateway, RequestContext } from "./context.ts";
 import type { Identity } from "./identity.ts";
 import { type Narrowing, narrowingOf } from "./narrowing.ts";
-import { type Door, recordCall } from "./record.ts";
+import { type Door, recordCall, recordSending } from "./record.ts";
 
 export type GatewayAccess = Access & Required<Pick<Access, "admit" | "record">>;
 
@@ -17,6 +17,7 @@ export type GatewayAccess = Access & Required<Pick<Access, "admit" | "record">>;
 export function requestAccess(gateway: Gateway, c: RequestContext, door: Door): GatewayAccess {
   const identity = c.get("identity");
   const narrowing = narrowingOf(c);
+  const origin = { identity, door, mode: narrowing.mode, agent: narrowing.agent };
   const current = (): Identity => {
     const now = gateway.keys.current(identity.id);
     if (now && (now.role !== "admin" || now === identity)) return now;
@@ -28,7 +29,8 @@ export function requestAccess(gateway: Gateway, c: RequestContext, door: Door): 
     admit: () => gateway.admission.enterCall(current()),
     arrival: { door, keyName: identity.name, traceContext: traceContextIn(c.env.incoming.headers) },
     approve: gateway.isUnattended ? undefined : (call, signal) => holdCall(gateway, { door, current }, call, signal),
-    record: (call) => recordCall(gateway, { identity, door, mode: narrowing.mode, agent: narrowing.agent }, call),
+    sending: (call) => recordSending(gateway, origin, call),
+    record: (call) => recordCall(gateway, origin, call),
   };
 }
 

@@ -3,6 +3,7 @@ import type { AuditConfig, Mode } from "../config/model.ts";
 import { jsonOf } from "../json/memo.ts";
 import type { CallRecord } from "../rack/access.ts";
 import type { AuditRow } from "../store/audit.ts";
+import { NOT_ENDED } from "./audit/lasting.ts";
 import type { Gateway } from "./context.ts";
 import type { Identity } from "./identity.ts";
 import { hideSecrets } from "./keys/secret.ts";
@@ -15,8 +16,6 @@ export interface Origin {
   readonly mode: Mode;
   readonly agent?: string | undefined;
 }
-
-const NOT_ENDED = "The call was sent. It is still running, or its gateway ended before it did.";
 
 const keptArguments = new WeakMap<AuditConfig, Globs>();
 

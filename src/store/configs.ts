@@ -35,7 +35,7 @@ export interface Entrant {
   readonly path?: string | undefined;
   readonly secrets: readonly string[];
   /** Absent for a file that cannot be read, which keeps the name that it had. */
-  readonly gateway?: Partial<GatewayConfig> & { readonly name?: string };
+  readonly gateway?: Pick<GatewayConfig, "name">;
 }
 
 export interface KnownConfig {

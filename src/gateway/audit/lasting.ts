@@ -4,6 +4,11 @@ import { FleetingMap } from "../../upstream/fleeting-map.ts";
 /** A call that is still running after this long gets a row, within as long again. */
 const LASTING_MS = 500;
 
+export const NOT_ENDED = "It was sent, and is still running or its gateway ended first.";
+
+/** A tool call's number, or whatever stands for another kind of request. */
+type CallId = number | object;
+
 interface RunningCall {
   readonly sentAt: number;
   readonly addRow: () => AuditRow | undefined;
@@ -12,15 +17,15 @@ interface RunningCall {
 
 /** Gives each call that lasts a row, in case the gateway is killed. A quick call costs one entry in a map. */
 export class LastingCalls {
-  readonly #calls = new FleetingMap<number, RunningCall>();
+  readonly #calls = new FleetingMap<CallId, RunningCall>();
   readonly #timer = setInterval(() => this.#addRows(), LASTING_MS).unref();
 
-  begin(id: number, addRow: RunningCall["addRow"]): void {
+  begin(id: CallId, addRow: RunningCall["addRow"]): void {
     if (!this.#calls.get(id)) this.#calls.set(id, { sentAt: performance.now(), addRow, row: undefined });
   }
 
   /** The row that the call has so far, if it has one. */
-  end(id: number): AuditRow | undefined {
+  end(id: CallId): AuditRow | undefined {
     const row = this.#calls.get(id)?.row;
     this.#calls.delete(id);
     return row;

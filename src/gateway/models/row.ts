@@ -1,6 +1,7 @@
 import type { ModelRoute } from "../../llm/routes.ts";
 import type { Caller } from "../../policy/decide.ts";
 import type { AuditRow } from "../../store/audit.ts";
+import { NOT_ENDED } from "../audit/lasting.ts";
 import type { Gateway } from "../context.ts";
 import { asCoded } from "../http/errors.ts";
 import type { Identity } from "../identity.ts";
@@ -28,6 +29,8 @@ export class ModelRow {
 
   sending(): void {
     this.#isAllowed = true;
+    const { audit } = this.#gateway;
+    audit.lasting.begin(this, () => audit.add(this.#row("unknown", NOT_ENDED)));
   }
 
   finished(): void {
@@ -41,10 +44,11 @@ export class ModelRow {
   }
 
   #end(outcome: string, reason: string): void {
-    this.#gateway.audit.add(this.#row(outcome, reason));
+    const { audit } = this.#gateway;
+    audit.add(this.#row(outcome, reason, audit.lasting.end(this)));
   }
 
-  #row(outcome: string, reason: string): AuditRow {
+  #row(outcome: string, reason: string, replaces?: AuditRow): AuditRow {
     const redact = (text: string): string => hideSecrets(this.#gateway.fleet.redact(text));
     return {
       time: Date.now(),
@@ -60,6 +64,7 @@ export class ModelRow {
       durationMs: performance.now() - this.#startedAt,
       argumentBytes: this.requestBytes,
       resultBytes: this.answered.bytes,
+      replaces,
     };
   }
 }
