@@ -43,8 +43,12 @@ export interface StdioServer extends ServerSettings {
   readonly env: Readonly<Record<string, string>>;
   /** Absolute. */
   readonly cwd?: string;
-  /** `write` holds absolute paths. */
-  readonly sandbox?: { readonly write: readonly string[]; readonly network: boolean };
+  /** `write` and `read` hold absolute paths. */
+  readonly sandbox?: {
+    readonly write: readonly string[];
+    readonly read?: readonly string[];
+    readonly network: boolean;
+  };
   /** Set on the copy of an entry that serves plan mode under `plan_sandbox`. */
   readonly isPlanInstance?: true;
 }

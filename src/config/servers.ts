@@ -57,6 +57,9 @@ async function local(input: ServerInput, path: Path, around: Surroundings) {
     ...(input.sandbox && {
       sandbox: {
         write: (input.sandbox.write ?? []).map((place) => resolvePath(place, around.folder, around.env)),
+        ...(input.sandbox.read && {
+          read: input.sandbox.read.map((place) => resolvePath(place, around.folder, around.env)),
+        }),
         network: input.sandbox.network ?? false,
       },
     }),

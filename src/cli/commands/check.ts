@@ -89,6 +89,7 @@ function serverRow(server: ServerConfig): string[] {
   const { sandbox, ...plain } = policyOf(server);
   const confinement = sandbox && {
     "sandbox.write": sandbox.write.join() || "none",
+    ...(sandbox.read?.length && { "sandbox.read": sandbox.read.join() }),
     "sandbox.network": `${sandbox.network}`,
   };
   const policy = Object.entries({ ...plain, ...confinement }).map(([key, value]) =>

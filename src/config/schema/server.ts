@@ -76,6 +76,10 @@ const serverFields = fields({
   plan_tools: toolNames.nullish().describe("The tools allowed in plan mode, by the server's own names."),
   sandbox: fields({
     write: z.array(filled).nullish().describe("The only places where it may write, relative to this file."),
+    read: z
+      .array(filled)
+      .nullish()
+      .describe("Credential files or folders that it may read, which are otherwise hidden."),
     network: z.boolean().optional().meta({ default: false }),
   })
     .optional()

@@ -33,7 +33,7 @@ export function layOut({ sandbox, isPlanInstance }: StdioServer, guarded: Guarde
 
   const reserved = namesBeside(guarded.config, writable);
   const credentials = credentialPaths(process.env);
-  const wishes = { writable, read: [], guarded, credentials, userHome: userHome(process.env) };
+  const wishes = { writable, read: sandbox?.read ?? [], guarded, credentials, userHome: userHome(process.env) };
   // One that lies elsewhere may be a link into a writable folder.
   const unasked = (): string[] => (writable.length > 0 ? [join(guarded.home, "mcp.json"), ...trust.configs()] : []);
   const plan = () => {
