@@ -1,10 +1,9 @@
 import { Pool } from "undici";
+import { LOAD_ARGS, SERIAL } from "./load.mjs";
 
-export const CONNECTIONS = 32;
-
-/** Uses undici's lowest layer, since whatever the load costs is taken from the relay and flatters the slower one. */
+/** For setting up, and for trials of one call at a time. Uses undici's lowest layer, since its time counts in theirs. */
 export function httpClient(port) {
-  const pool = new Pool(`http://127.0.0.1:${port}`, { connections: CONNECTIONS });
+  const pool = new Pool(`http://127.0.0.1:${port}`);
   return (path, headers, message) =>
     new Promise((resolve, reject) => {
       const answer = { chunks: [] };
@@ -32,14 +31,17 @@ export function jsonIn({ status, headers, chunks }) {
 
 const ACCEPT = { accept: "application/json, text/event-stream" };
 const CLIENT_INFO = { name: "bench", version: "1" };
-let lastId = 0;
 
-const request = (method, params) => ({ jsonrpc: "2.0", id: ++lastId, method, params });
+function mcpCall(headers, params) {
+  const message = { jsonrpc: "2.0", id: SERIAL, method: "tools/call", params: { ...params, arguments: LOAD_ARGS } };
+  return { path: "/mcp", headers, message };
+}
 
-/** A client of revision 2025-11-25, with one session for all its connections. */
-export async function olderMcpCaller(ask, name, credentials) {
+/** The request for load in revision 2025-11-25. Opens one session for all connections. */
+export async function olderMcpRequest(ask, name, credentials) {
   const protocolVersion = "2025-11-25";
-  const hello = request("initialize", { protocolVersion, capabilities: {}, clientInfo: CLIENT_INFO });
+  const params = { protocolVersion, capabilities: {}, clientInfo: CLIENT_INFO };
+  const hello = { jsonrpc: "2.0", id: 1, method: "initialize", params };
   const opened = await ask("/mcp", { ...ACCEPT, ...credentials }, hello);
   const headers = {
     ...ACCEPT,
@@ -48,11 +50,11 @@ export async function olderMcpCaller(ask, name, credentials) {
     "mcp-protocol-version": jsonIn(opened).result.protocolVersion,
   };
   await ask("/mcp", headers, { jsonrpc: "2.0", method: "notifications/initialized" });
-  return async (args) => jsonIn(await ask("/mcp", headers, request("tools/call", { name, arguments: args }))).result;
+  return mcpCall(headers, { name });
 }
 
-/** A client of revision 2026-07-28. */
-export function newerMcpCaller(ask, name, credentials) {
+/** The request for load in revision 2026-07-28. */
+export function newerMcpRequest(name, credentials) {
   const revision = "2026-07-28";
   const routing = { "mcp-protocol-version": revision, "mcp-method": "tools/call", "mcp-name": name };
   const headers = { ...ACCEPT, ...credentials, ...routing };
@@ -61,6 +63,5 @@ export function newerMcpCaller(ask, name, credentials) {
     "io.modelcontextprotocol/clientInfo": CLIENT_INFO,
     "io.modelcontextprotocol/clientCapabilities": {},
   };
-  return async (args) =>
-    jsonIn(await ask("/mcp", headers, request("tools/call", { name, arguments: args, _meta }))).result;
+  return mcpCall(headers, { name, _meta });
 }

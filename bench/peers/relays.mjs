@@ -1,11 +1,14 @@
 // How each contestant is started in front of the echo server, and how it is asked.
 import assert from "node:assert/strict";
+import { join } from "node:path";
 import { fileURLToPath } from "node:url";
-import { httpClient, jsonIn, newerMcpCaller, olderMcpCaller } from "./client.mjs";
+import { httpClient, jsonIn, newerMcpRequest, olderMcpRequest } from "./client.mjs";
 import { peerScript } from "./install.mjs";
+import { LOAD_ARGS } from "./load.mjs";
 
 const here = (path) => fileURLToPath(new URL(path, import.meta.url));
-export const TOOLRACK = here("../../dist/cli/main.js");
+export const cliOf = (checkout) => join(checkout, "dist/cli/main.js");
+export const TOOLRACK = cliOf(here("../.."));
 const ADMIN_KEY = "sk-the-admin-key-of-the-benchmark";
 const HELLO = { text: "hello" };
 const TOOLS_CALLED = 10;
@@ -32,17 +35,18 @@ export function toolrackConfig(server) {
 export async function floor(stage, { url, command, args }) {
   const port = stage.port();
   const ask = httpClient(port);
-  const call = async (given) => jsonIn(await ask("/", {}, { name: "echo", arguments: given }));
+  const message = (given) => ({ name: "echo", arguments: given });
+  const call = async (given) => jsonIn(await ask("/", {}, message(given)));
   const usage = await stage.serve([here("floor.mjs"), port, ...(url ? [url] : [command, ...args])], () => call(HELLO));
-  return { usage, call };
+  return { port, usage, call, requests: [{ path: "/", message: message(LOAD_ARGS) }] };
 }
 
-/** As shipped: nothing is switched off. Calls take the keys in turn, and ten tools spread over all that there are. */
-export async function toolrack(stage, server, { keyCount = 1, toolCount = 1, variables } = {}) {
+/** As shipped: nothing is switched off. Load takes the keys in turn, and ten tools spread over all that there are. */
+export async function toolrack(stage, server, { cli = TOOLRACK, keyCount = 1, toolCount = 1, variables } = {}) {
   const port = stage.port();
   const ask = httpClient(port);
   const usage = await stage.serve(
-    [TOOLRACK, "serve", "--port", port, "--config", stage.file(`${port}.json`, toolrackConfig(server))],
+    [cli, "serve", "--port", port, "--config", stage.file(`${port}.json`, toolrackConfig(server))],
     async () => jsonIn(await ask("/readyz")),
     { TOOLRACK_ADMIN_KEY: ADMIN_KEY, TOOLRACK_HOME: `${stage.folder}/${port}`, ...variables },
   );
@@ -50,38 +54,55 @@ export async function toolrack(stage, server, { keyCount = 1, toolCount = 1, var
   while (keys.length < keyCount)
     keys.push(jsonIn(await ask("/key/generate", bearer(ADMIN_KEY), { agent: "bench" })).key);
   const credentials = keys.map(bearer);
-  const names = Array.from({ length: TOOLS_CALLED }, (_, index) =>
-    toolName(Math.floor((index * toolCount) / TOOLS_CALLED)),
-  );
-  let calls = 0;
-  const counted = (call) => ({ usage, call: (args) => call(args, ++calls) });
-  stage.checks.push(async () => {
-    const { head: rows } = jsonIn(await ask("/admin/audit?limit=1", bearer(ADMIN_KEY)));
-    assert.ok(rows === calls, `${calls} calls left ${rows} audit rows`);
+  const path = "/mcp-rest/tools/call";
+  const message = (name, args) => ({ server_id: "echo", name, arguments: args });
+  const requests = Array.from({ length: Math.max(keyCount, TOOLS_CALLED) }, (_, turn) => {
+    const name = toolName(Math.floor(((turn % TOOLS_CALLED) * toolCount) / TOOLS_CALLED));
+    return { path, headers: credentials[turn % keyCount], message: message(name, LOAD_ARGS), mark: `"tool":"${name}"` };
   });
+  const relay = { port, usage, countCalls: checkAuditRows(stage, ask) };
   return {
-    ...counted(async (args, turn) => {
-      const body = { server_id: "echo", name: names[turn % names.length], arguments: args };
-      const result = jsonIn(await ask("/mcp-rest/tools/call", credentials[turn % keyCount], body));
-      assert.equal(result.tool, body.name);
-      return result;
-    }),
-    countCall: () => ++calls,
+    ...relay,
+    requests,
+    call(args) {
+      relay.countCalls({ sent: 1, answered: 1 });
+      return ask(path, credentials[0], message("echo", args)).then(jsonIn);
+    },
     variables: { TOOLRACK_URL: `http://127.0.0.1:${port}`, TOOLRACK_KEY: keys[0] },
     list: async () => jsonIn(await ask("/mcp-rest/tools/list", credentials[0])).tools,
-    olderMcp: async () => counted(await olderMcpCaller(ask, "echo__echo", credentials[0])),
-    newerMcp: () => counted(newerMcpCaller(ask, "echo__echo", credentials[0])),
+    olderMcp: async () => ({ ...relay, requests: [await olderMcpRequest(ask, "echo__echo", credentials[0])] }),
+    newerMcp: () => ({ ...relay, requests: [newerMcpRequest("echo__echo", credentials[0])] }),
+  };
+}
+
+/** Returns what counts the calls. One that was answered must leave a row, and one that wrk abandoned may. */
+function checkAuditRows(stage, ask) {
+  let [least, most] = [0, 0];
+  stage.checks.push(async () => {
+    const { head: rows } = jsonIn(await ask("/admin/audit?limit=1", bearer(ADMIN_KEY)));
+    assert.ok(rows >= least && rows <= most, `${most} calls, of which ${least} were answered, left ${rows} audit rows`);
+  });
+  return ({ sent, answered }) => {
+    least += answered;
+    most += sent;
   };
 }
 
 export async function mcpHub(stage, server) {
   const port = stage.port();
   const ask = httpClient(port);
-  const call = async (args) =>
-    jsonIn(await ask("/api/servers/tools", {}, { server_name: "echo", tool: "echo", arguments: args })).result;
+  const path = "/api/servers/tools";
+  const message = (args) => ({ server_name: "echo", tool: "echo", arguments: args });
+  const call = async (args) => jsonIn(await ask(path, {}, message(args))).result;
   const config = stage.file(`${port}.json`, { mcpServers: { echo: server } });
   const usage = await stage.serve([peerScript("mcp-hub"), "--port", port, "--config", config], () => call(HELLO));
-  return { usage, call, list: async () => jsonIn(await ask("/api/servers")).servers[0].capabilities.tools };
+  return {
+    port,
+    usage,
+    call,
+    requests: [{ path, message: message(LOAD_ARGS) }],
+    list: async () => jsonIn(await ask("/api/servers")).servers[0].capabilities.tools,
+  };
 }
 
 async function mcpRelay(stage, name, argsFor) {
@@ -89,8 +110,8 @@ async function mcpRelay(stage, name, argsFor) {
   const ask = httpClient(port);
   const usage = await stage.serve([peerScript(name), ...argsFor(port)], () => ask("/"));
   return {
-    olderMcp: async () => ({ usage, call: await olderMcpCaller(ask, "echo") }),
-    newerMcp: () => ({ usage, call: newerMcpCaller(ask, "echo") }),
+    olderMcp: async () => ({ port, usage, requests: [await olderMcpRequest(ask, "echo")] }),
+    newerMcp: () => ({ port, usage, requests: [newerMcpRequest("echo")] }),
   };
 }
 

@@ -16,10 +16,12 @@ export function report({ title, targets }, rounds) {
     ...figures.map((figure) => shown(median(rounds.map((round) => round[name][figure])))),
     median(ratios(rounds, figures[0], name, names[0])).toFixed(2),
   ]);
+  const nameWidth = Math.max(...names.map((name) => name.length));
   const table = [["", ...figures, "ratio"], ...rows].map(
-    ([name, ...cells]) => name.padEnd(26) + cells.map((cell) => cell.padStart(13)).join(""),
+    ([name, ...cells]) => name.padEnd(nameWidth) + cells.map((cell) => cell.padStart(13)).join(""),
   );
-  const verdicts = targets.map(({ of = "Toolrack", figure, over, atLeast = 0, atMost = Infinity }) => {
+  const played = targets.filter(({ over }) => names.includes(over));
+  const verdicts = played.map(({ of = "Toolrack", figure, over, atLeast = 0, atMost = Infinity }) => {
     const all = ratios(rounds, figure, of, over);
     const [ratio, least, most] = [median(all), Math.min(...all), Math.max(...all)];
     const verdict = ratio >= atLeast && ratio <= atMost ? "met   " : "MISSED";

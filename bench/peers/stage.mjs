@@ -24,9 +24,10 @@ export class Stage {
     return ++lastPort;
   }
 
+  /** Writes a string as it is, and anything else as JSON. */
   file(name, content) {
     const path = join(this.folder, name);
-    writeFileSync(path, JSON.stringify(content));
+    writeFileSync(path, typeof content === "string" ? content : JSON.stringify(content));
     return path;
   }
 

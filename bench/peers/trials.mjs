@@ -1,29 +1,28 @@
 // A trial is one run of one contestant. It checks every reply, and returns its figures.
 import assert from "node:assert/strict";
+import { setTimeout as sleep } from "node:timers/promises";
 import { median, milliseconds } from "../measure.mjs";
-import { CONNECTIONS } from "./client.mjs";
+import { requestTemplates, runWrk } from "./load.mjs";
 import { toolName } from "./relays.mjs";
+
+/** Long enough for a relay to finish the calls that wrk left, and for Toolrack to write its last audit rows. */
+const SETTLE_MS = 150;
 
 let serial = 0;
 
 const uniqueText = () => `call ${++serial}.`;
 
-export function underLoad({ call, usage }) {
+export function underLoad(stage, { port, requests, usage, countCalls }) {
+  const templates = stage.file(`${++serial}.requests`, requestTemplates(port, requests));
   return async ({ seconds }) => {
     const before = usage();
-    const end = performance.now() + seconds * 1000;
-    let calls = 0;
-    const keepCalling = async () => {
-      for (; performance.now() < end; calls += 1) {
-        const text = uniqueText();
-        assert.equal((await call({ text })).content[0].text, text);
-      }
-    };
-    const tookMs = await milliseconds(() => Promise.all(Array.from({ length: CONNECTIONS }, keepCalling)));
+    const { sent, answered, microseconds } = await runWrk(port, templates, seconds);
+    countCalls?.({ sent, answered });
+    await sleep(SETTLE_MS);
     const { cpuMicroseconds, megabytes } = usage();
     return {
-      "calls/s": (calls * 1000) / tookMs,
-      "CPU µs/call": (cpuMicroseconds - before.cpuMicroseconds) / calls,
+      "calls/s": (answered * 1_000_000) / microseconds,
+      "CPU µs/call": (cpuMicroseconds - before.cpuMicroseconds) / answered,
       "resident MB": megabytes,
     };
   };
@@ -53,10 +52,10 @@ export function largeResult({ call }, chars) {
   });
 }
 
-export function command(stage, words, { variables, countCall } = {}) {
+export function command(stage, words, { variables, countCalls } = {}) {
   return oneAtATime(3, async () => {
     const text = uniqueText();
-    countCall?.();
+    countCalls?.({ sent: 1, answered: 1 });
     assert.equal((await stage.run([...words, `text=${text}`], variables)).trim(), text);
   });
 }
