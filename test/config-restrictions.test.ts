@@ -1,5 +1,6 @@
+import { hash } from "node:crypto";
 import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
+import { dirname, join } from "node:path";
 import fc from "fast-check";
 import { describe, expect, it, onTestFinished, vi } from "vitest";
 import { addServers, removeServer } from "../src/config/edit/index.ts";
@@ -58,6 +59,14 @@ const gemini = (settings: object, others: Files = {}) => ({
 });
 const policy = (...rules: string[]) =>
   gemini({}, { "home/.gemini/policies/a.toml": rules.map((rule) => `[[rule]]\n${rule}\n`).join("") });
+const cursor = (file: string, ...deny: string[]) => ({
+  ".cursor/mcp.json": { mcpServers: { s: local } },
+  [file]: { permissions: { deny } },
+});
+const kiro = (...rules: object[]) => ({
+  ".kiro/settings/mcp.json": { mcpServers: { s: local } },
+  "home/.kiro/settings/permissions.yaml": { rules: rules.map((rule) => ({ capability: "mcp", ...rule })) },
+});
 const codex = (lines: string) => ({ "config.toml": `[mcp_servers.s]\ncommand = "x"\n${lines}\n` });
 const opencode = (settings: object, others: Files = {}) => ({
   "opencode.json": { mcp: { s: { type: "local", command: ["x"] } }, ...settings },
@@ -66,6 +75,7 @@ const opencode = (settings: object, others: Files = {}) => ({
 const zed = (agent: object) => ({ "settings.json": { context_servers: { s: local }, agent } });
 const litellm = (s: object, rest = {}) => ({ "c.json": { mcp_servers: { s: { url: ADDRESS, ...s } }, ...rest } });
 const vscode = (s: object, rest = {}) => ({ ".vscode/mcp.json": { servers: { s: { ...local, ...s } }, ...rest } });
+const DROP_POLICY = '[[rule]]\nmcpName = "s"\ntoolName = "drop"\ndecision = "deny"\n';
 const OFF = "off off off";
 const OPEN = "run run run";
 
@@ -90,13 +100,31 @@ describe("another client's restriction", () => {
     [claude({ allowedMcpServers: [] }), OFF],
     [claude({ allowedMcpServers: [{ serverName: "s" }, { serverUrl: ADDRESS }] }), OPEN],
     [claude({ allowedMcpServers: [{ serverName: "s" }, { serverCommand: ["y"] }] }), OFF],
+    [cursor(".cursor/cli.json", "Mcp(*:dr*)"), "run run deny"],
+    [cursor("home/.cursor/cli-config.json", "Mcp(s, drop)"), "run run deny"],
     [
       {
-        ".cursor/mcp.json": { mcpServers: { s: local } },
-        ".cursor/cli.json": { permissions: { deny: ["Mcp(*:dr*)"] } },
+        ".devin/config.json": { mcpServers: { s: local } },
+        "home/.config/devin/config.json": { permissions: { deny: ["mcp__s__drop"] } },
       },
       "run run deny",
     ],
+    [
+      kiro({ match: ["*/drop"], effect: "deny" }, { match: ["s/write"], effect: "ask" }, { effect: "allow" }),
+      "run ask deny",
+    ],
+    [kiro({ capability: "all", exclude: ["s/read"], effect: "deny" }), "run deny deny"],
+    [kiro({ match: ["s/drop"], effect: "deny" }, { exclude: ["s/drop", "s/read"], effect: "ask" }), "run ask deny"],
+    [kiro({ exclude: ["s/*"], effect: "deny" }, { capability: "shell", effect: "deny" }), OPEN],
+    [{ ...kiro(), "home/.kiro/settings/permissions.yaml": "# none yet\n" }, OPEN],
+    [gemini({ tools: { confirmationRequired: ["mcp_s_write", "mcp_s_drop"], exclude: ["drop"] } }), "run ask deny"],
+    [gemini({ mcp: { excluded: ["*"] } }), OFF],
+    [gemini({ policyPaths: ["rules"] }, { "rules/a.toml": DROP_POLICY }), "run run deny"],
+    [
+      gemini({}, { "home/.gemini/settings.json": { adminPolicyPaths: ["~/a.toml"] }, "home/a.toml": DROP_POLICY }),
+      "run run deny",
+    ],
+    [policy('toolName = "mcp_s_drop"\ndecision = "deny"\nmodes = []'), "run run deny"],
     [
       { "c.json": { mcpServers: { s: { ...local, disabledTools: ["drop"], autoApprovedTools: ["read"] } } } },
       "run run deny",
@@ -146,6 +174,36 @@ describe("another client's restriction", () => {
     const config = await load();
     expect([fates(config), config.servers.get("s").unresolved]).toEqual([expected, []]);
     expect(fates(await importTo())).toBe(expected);
+  });
+
+  const excluding = { tools: { exclude: ["drop"] } };
+  it.each<[string, string, Files]>([
+    ["CURSOR_CONFIG_DIR", "x", cursor("x/cli-config.json", "Mcp(s:drop)")],
+    ["XDG_CONFIG_HOME", "x", cursor("x/cursor/cli-config.json", "Mcp(s:drop)")],
+    ["GEMINI_CLI_HOME", "x", gemini({}, { "x/.gemini/settings.json": excluding })],
+    ["GEMINI_CLI_SYSTEM_SETTINGS_PATH", "x/a.json", gemini({}, { "x/a.json": excluding })],
+    ["GEMINI_CLI_SYSTEM_SETTINGS_PATH", "x/a.json", gemini({}, { "x/system-defaults.json": excluding })],
+    ["GEMINI_CLI_SYSTEM_DEFAULTS_PATH", "x/a.json", gemini({}, { "x/a.json": excluding })],
+  ])("is found where %s, set to %s, puts it", async (variable, value, files) => {
+    const { cwd, path, env } = project(files);
+    const config = await loadConfig({ config: path, env: { ...env, [variable]: join(cwd, value) } });
+    expect(fates(config)).toBe("run run deny");
+  });
+
+  it.skipIf(process.platform === "win32")("is found in Kiro's file for this workspace", async () => {
+    const { cwd, load } = project(kiro());
+    const file = join(cwd, "home/.kiro/workspace-roots", hash("sha256", cwd).slice(0, 16), "permissions.yaml");
+    mkdirSync(dirname(file), { recursive: true });
+    writeFileSync(file, "rules:\n  - { capability: mcp, match: [s/drop], effect: deny }\n");
+    expect(fates(await load())).toBe("run run deny");
+  });
+
+  it.each([
+    ["docs.site", "mcp_docs.site_drop"],
+    ["mcp_docs", "mcp_docs_drop"],
+  ])("reaches the server %s under Gemini's name for its tool, %s", async (name, tool) => {
+    const { load } = project(gemini({ mcpServers: { [name]: local }, tools: { exclude: [tool] } }));
+    expect((await load()).servers.get(name).excludeTools).toEqual(["drop"]);
   });
 
   it("keeps a real server from being called", async () => {

@@ -81,6 +81,13 @@ describe("a folder's config", () => {
     expect((await runIn(other, "check")).stderr).toContain("toolrack trust");
   });
 
+  it("that an import puts beside another comes with the way on", async () => {
+    const { runIn } = clone({});
+    const folder = scratch({ "mcp-servers.json": { s: { command: "x" } } });
+    const { code, stderr } = await runIn(folder, "import", "mcp-servers.json", "--config", "toolrack.yaml");
+    expect([code, stderr]).toEqual([0, expect.stringContaining("toolrack.yaml and mcp-servers.json. Keep one")]);
+  });
+
   it("is an error beside a second one, unless one is named", async () => {
     const { cwd, run, hasRun } = clone({});
     writeFileSync(join(cwd, "toolrack.json"), "{}");

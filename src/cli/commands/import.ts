@@ -1,8 +1,9 @@
 import { existsSync } from "node:fs";
 import { dirname, resolve } from "node:path";
 import { addServers, fileToEdit } from "../../config/edit/index.ts";
+import { configIn } from "../../config/find.ts";
 import { readForImport } from "../../config/import.ts";
-import { ToolrackError } from "../../errors/index.ts";
+import { messageOf, ToolrackError } from "../../errors/index.ts";
 import { print, tell, visible } from "../output.ts";
 
 interface ImportOptions {
@@ -34,4 +35,10 @@ export async function importFile(file: string, options: ImportOptions): Promise<
   for (const warning of warnings) tell(`warning: ${warning}`);
   for (const [name, outcome] of outcomes) print(visible(`${path}: ${name} ${outcome}`));
   for (const addition of brought) print(visible(`${path}: ${addition} added`));
+  try {
+    configIn(dirname(path));
+  } catch (error) {
+    // The next command would fail, and this one may be the cause.
+    tell(`warning: ${messageOf(error)}`);
+  }
 }

@@ -6,7 +6,7 @@ import { type Fields, isFields } from "../document.ts";
 import { matchesGlob, onServer } from "../glob.ts";
 import { userHome } from "../home.ts";
 import type { Context, ServerContext } from "./dialect.ts";
-import { faultIn, listAt, textsAt } from "./side-files.ts";
+import { faultIn, filesIn, listAt, textsAt } from "./side-files.ts";
 import { nameForModels, rulesAfter, type ToolRule, withToolRules } from "./tool-rules.ts";
 
 const MANAGED_FOLDERS: Partial<Record<NodeJS.Platform, string>> = {
@@ -14,16 +14,26 @@ const MANAGED_FOLDERS: Partial<Record<NodeJS.Platform, string>> = {
   win32: "C:\\Program Files\\ClaudeCode",
 };
 
-export function claudeFiles({ file = "", folder, env }: Context): string[] {
+export function claudeFiles(context: Context): string[] {
+  const { file = "", folder, env } = context;
   const home = userHome(env);
-  if (basename(folder) === ".cursor") return [join(folder, "cli.json"), join(home, ".cursor", "cli-config.json")];
-  if (basename(folder) === ".devin") return [join(folder, "config.json"), join(folder, "config.local.json")];
+  if (basename(folder) === ".cursor") {
+    const own = env.CURSOR_CONFIG_DIR || (env.XDG_CONFIG_HOME && join(env.XDG_CONFIG_HOME, "cursor"));
+    const places = [join(home, ".cursor"), ...(own ? [own] : [])];
+    return [join(folder, "cli.json"), ...places.map((place) => join(place, "cli-config.json"))];
+  }
+  if (basename(folder) === ".devin") {
+    const own = join(env.APPDATA || join(home, ".config"), "devin");
+    return [join(folder, "config.json"), join(folder, "config.local.json"), join(own, "config.json")];
+  }
   if (![".mcp.json", ".claude.json"].includes(basename(file))) return [];
+  const managed = MANAGED_FOLDERS[process.platform] ?? "/etc/claude-code";
   return [
     join(folder, ".claude", "settings.json"),
     join(folder, ".claude", "settings.local.json"),
     join(env.CLAUDE_CONFIG_DIR || join(home, ".claude"), "settings.json"),
-    join(MANAGED_FOLDERS[process.platform] ?? "/etc/claude-code", "managed-settings.json"),
+    join(managed, "managed-settings.json"),
+    ...filesIn(join(managed, "managed-settings.d"), ".json", context),
   ];
 }
 
@@ -37,7 +47,11 @@ export function narrowAsClaude(entry: Fields, settings: Fields, context: ServerC
 }
 
 function rulesOf(rule: string, effect: ToolRule["effect"], server: string): ToolRule[] {
-  const cursors = /^Mcp\((.*)\)$/i.exec(rule.trim())?.[1];
+  // Cursor's guides part the two names with a colon in one place, and with a comma in another.
+  const cursors = /^Mcp\((.*)\)$/i
+    .exec(rule.trim())?.[1]
+    ?.trim()
+    .replace(/\s*[:,]\s*/, ":");
   if (cursors) {
     const ids = onServer(cursors.includes(":") ? cursors : `${cursors}:*`, server);
     return ids.map((id) => ({ glob: id.slice(`${server}:`.length), effect }));

@@ -35,6 +35,8 @@ export interface Dialect {
     pieces?(text: string, context: Context): Piece[];
     /** The other files in which the client keeps restrictions on this file's servers. */
     sideFiles?(context: Context): string[];
+    /** Further such files, which the config or one of those names. */
+    filesNamedIn?(settings: Fields, context: Context): string[];
     /** Applies the restrictions that stand outside the entry, once its variables are read. */
     narrow?(entry: Fields, context: ServerContext): Fields;
     /** Top-level settings that hold further servers, which are left out. */

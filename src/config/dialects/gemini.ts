@@ -1,13 +1,13 @@
 /** The restrictions in Gemini CLI's settings, its policy files and its record of switched-off servers. */
 
-import { readdirSync } from "node:fs";
-import { basename, join } from "node:path";
+import { basename, dirname, join } from "node:path";
 import { type Fields, isFields, valueAt } from "../document.ts";
 import { matchesGlob } from "../glob.ts";
-import { userHome } from "../home.ts";
+import { resolvePath, userHome } from "../home.ts";
 import type { Context, ServerContext } from "./dialect.ts";
-import { listAt, type SideFile, textOr, textsAt } from "./side-files.ts";
-import { type Effect, effectOf, nameForModels, rulesAfter, type ToolRule, withToolRules } from "./tool-rules.ts";
+import { workspaceFolder } from "./placeholders.ts";
+import { filesIn, listAt, type SideFile, textOr, textsAt } from "./side-files.ts";
+import { type Effect, effectOf, rulesAfter, type ToolRule, withToolRules } from "./tool-rules.ts";
 
 const SYSTEM_FOLDERS: Partial<Record<NodeJS.Platform, string>> = {
   darwin: "/Library/Application Support/GeminiCli",
@@ -20,25 +20,27 @@ const DECISIONS = new Map<unknown, Effect>([
   ["deny", "deny"],
 ]);
 
-export function geminiFiles({ folder, env, ledger }: Context): string[] {
+export function geminiFiles(context: Context): string[] {
+  const { folder, env } = context;
   if (basename(folder) !== ".gemini") return [];
-  const own = join(userHome(env), ".gemini");
-  const files = [folder, own, SYSTEM_FOLDERS[process.platform] ?? "/etc/gemini-cli"].flatMap((place) => {
-    const policies = join(place, "policies");
-    // The folder changes when a policy is added.
-    ledger.sideFiles.add(policies);
-    return [join(place, "settings.json"), ...policyFiles(policies)];
-  });
-  return [...files, join(own, SWITCHES)];
+  const own = join(env.GEMINI_CLI_HOME || userHome(env), ".gemini");
+  const system = SYSTEM_FOLDERS[process.platform] ?? "/etc/gemini-cli";
+  const systemSettings = env.GEMINI_CLI_SYSTEM_SETTINGS_PATH || join(system, "settings.json");
+  return [
+    join(folder, "settings.json"),
+    join(own, "settings.json"),
+    systemSettings,
+    env.GEMINI_CLI_SYSTEM_DEFAULTS_PATH || join(dirname(systemSettings), "system-defaults.json"),
+    ...[folder, own, system].flatMap((place) => filesIn(join(place, "policies"), ".toml", context)),
+    join(own, SWITCHES),
+  ];
 }
 
-function policyFiles(folder: string): string[] {
-  try {
-    return readdirSync(folder).flatMap((name) => (name.endsWith(".toml") ? [join(folder, name)] : []));
-  } catch {
-    // If it exists, reading it as a file reports why it cannot be listed.
-    return [folder];
-  }
+export function namedPolicyFiles(settings: Fields, context: Context): string[] {
+  return ["policyPaths", "adminPolicyPaths"]
+    .flatMap((setting) => listAt(settings, setting) ?? [])
+    .filter((path) => typeof path === "string")
+    .flatMap((path) => filesIn(resolvePath(path, workspaceFolder(context), context.env), ".toml", context));
 }
 
 export function narrowAsGemini(entry: Fields, { path, data }: SideFile, context: ServerContext): Fields {
@@ -52,26 +54,37 @@ export function narrowAsGemini(entry: Fields, { path, data }: SideFile, context:
       ? Object.entries(data).some(([server, state]) => isThis(server) && valueAt(state, ["enabled"]) === false)
       : valueAt(data, ["admin", "mcp", "enabled"]) === false ||
         ["mcp.allowed", "allowMCPServers"].some((setting) => names(setting)?.includes(name) === false) ||
-        ["mcp.excluded", "excludeMCPServers"].some((setting) => names(setting)?.some(isThis));
+        ["mcp.excluded", "excludeMCPServers"].some((setting) =>
+          names(setting)?.some((other) => other === "*" || isThis(other)),
+        );
 
   // A name with brackets is about the arguments of Gemini's own shell tool. A bare one is any server's tool.
-  const excluded = ["tools.exclude", "excludeTools"].flatMap((setting) => names(setting) ?? []);
-  const rules = excluded.flatMap((tool): ToolRule[] => {
-    if (/^mcp_|__/.test(tool)) return prefixed(tool, "deny", name);
-    return tool.includes("(") ? [] : [{ glob: tool, effect: "deny" }];
-  });
-  return { ...withToolRules(entry, rules, "tools.exclude", context), ...(isOff && { enabled: false }) };
+  const rulesIn = (setting: string, effect: Effect): ToolRule[] =>
+    (names(setting) ?? []).flatMap((tool) => {
+      if (/^mcp_|__/.test(tool)) return prefixed(tool, effect, name);
+      return tool.includes("(") ? [] : [{ glob: tool, effect }];
+    });
+  const rules = [
+    ...rulesIn("tools.confirmationRequired", "ask"),
+    ...["tools.exclude", "excludeTools"].flatMap((setting) => rulesIn(setting, "deny")),
+  ];
+  return { ...withToolRules(entry, rules, "tools.confirmationRequired", context), ...(isOff && { enabled: false }) };
 }
 
 function prefixed(glob: string, effect: Effect, server: string): ToolRule[] {
-  return [`mcp_${nameForModels(server)}_`, `${server}__`].flatMap((prefix) => rulesAfter(prefix, glob, effect));
+  // Gemini keeps dots in a name, and does not repeat its prefix.
+  const forModels = `mcp_${server.replace(/^mcp_/, "")}_`.replace(/[^\w.:-]/g, "_");
+  return [...new Set([forModels, `mcp_${server}_`, `${server}__`])].flatMap((prefix) =>
+    rulesAfter(prefix, glob, effect),
+  );
 }
 
 /** Toolrack cannot test a rule's conditions, so one that narrows holds for every call, and one that allows for none. */
 function policyRules(policy: Fields, context: ServerContext): ToolRule[] {
   const rules = (listAt(policy, "rule") ?? []).filter(isFields).flatMap((rule) => {
     const { mcpName, commandPrefix, commandRegex, argsPattern, toolAnnotations, subagent } = rule;
-    if (commandPrefix || commandRegex || listAt(rule, "modes")?.includes("default") === false) return [];
+    const modes = listAt(rule, "modes") ?? [];
+    if (commandPrefix || commandRegex || (modes.length > 0 && !modes.includes("default"))) return [];
     if (mcpName !== undefined && !matchesGlob(textOr(mcpName, "*"), context.name)) return [];
     const effect = effectOf(rule.decision, DECISIONS, "a policy's decision", context);
     if (effect === "allow" && (argsPattern || toolAnnotations || subagent)) return [];

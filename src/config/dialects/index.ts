@@ -42,6 +42,10 @@ export async function translate(data: unknown, context: Context): Promise<Transl
   const written = dialect === rustyBot ? bareServers(root, context) : valueAt(data, at);
   const { entries, keys } = namedEntries(written, ledger);
   const sides = await readSideFiles((file && dialect.foreign?.sideFiles?.(context)) || [], context);
+  const named = [root, ...sides.map(({ data }) => data)].flatMap(
+    (settings) => dialect.foreign?.filesNamedIn?.(settings, context) ?? [],
+  );
+  sides.push(...(await readSideFiles(named, context)));
   const carried: RuleInput[] = [];
   const servers: [string, unknown][] = [];
   for (const [name, entry] of entries) {

@@ -3,11 +3,12 @@ import { claudeFiles, narrowAsClaude } from "./claude.ts";
 import { splitCommandLine } from "./command-line.ts";
 import type { Dialect } from "./dialect.ts";
 import { commonFields, withScopes } from "./entry.ts";
-import { geminiFiles, narrowAsGemini } from "./gemini.ts";
+import { geminiFiles, namedPolicyFiles, narrowAsGemini } from "./gemini.ts";
+import { kiroFiles, narrowAsKiro } from "./kiro.ts";
 import { placeholders } from "./placeholders.ts";
 import { wrapper } from "./toolrack.ts";
 
-/** Claude, Cursor, Gemini, Windsurf, Roo and Kiro. */
+/** Claude, Cursor, Gemini, Windsurf, Roo, Cline and Kiro. */
 export const mcpServers: Dialect = {
   serversAt: (root) => wrapper(root, "mcpServers"),
   foreign: {
@@ -17,11 +18,13 @@ export const mcpServers: Dialect = {
       const whole = /^\$([A-Za-z_]\w*)$/.exec(text)?.[1];
       return whole ? [{ variable: whole }] : placeholders(text, /^(?:env:)?([A-Za-z_]\w*)(?::-(.*))?$/s, context);
     },
-    sideFiles: (context) => [...claudeFiles(context), ...geminiFiles(context)],
+    sideFiles: (context) => [...claudeFiles(context), ...geminiFiles(context), ...kiroFiles(context)],
+    filesNamedIn: namedPolicyFiles,
     // Each file narrows what the others left, so that none can reopen a tool.
     narrow: (entry, context) =>
       [{ path: context.file ?? "", data: context.root }, ...context.sides].reduce(
-        (narrowed, side) => narrowAsGemini(narrowAsClaude(narrowed, side.data, context), side, context),
+        (narrowed, side) =>
+          narrowAsKiro(narrowAsGemini(narrowAsClaude(narrowed, side.data, context), side, context), side.data, context),
         entry,
       ),
     unread: ["projects"],

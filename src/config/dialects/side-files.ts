@@ -1,4 +1,5 @@
-import { existsSync } from "node:fs";
+import { existsSync, readdirSync } from "node:fs";
+import { join } from "node:path";
 import { messageOf } from "../../errors/index.ts";
 import { type Fields, isFields, valueAt } from "../document.ts";
 import { parseText } from "../syntax/index.ts";
@@ -21,7 +22,7 @@ export async function readSideFiles(paths: readonly string[], { file, ledger }: 
     try {
       const read = await readTextFile(path);
       if ("problem" in read) throw new Error(`${path} ${read.problem}`);
-      const { data } = await parseText(read.text, path);
+      const data = (await parseText(read.text, path)).data ?? {};
       if (!isFields(data)) throw new Error(`${path} must hold an object`);
       found.push({ path, data });
     } catch (error) {
@@ -29,6 +30,17 @@ export async function readSideFiles(paths: readonly string[], { file, ledger }: 
     }
   }
   return found;
+}
+
+/** The files of a folder to which a client lets anyone add one. The folder is followed too, to see a new file. */
+export function filesIn(folder: string, ending: string, { ledger }: Context): string[] {
+  ledger.sideFiles.add(folder);
+  try {
+    return readdirSync(folder).flatMap((name) => (name.endsWith(ending) ? [join(folder, name)] : []));
+  } catch {
+    // It is absent, or a file itself. Otherwise reading it as a file reports why it cannot be listed.
+    return [folder];
+  }
 }
 
 /** The items of a list at a dotted path, or nothing where it is not set. A lone item counts as a list. */
