@@ -44,6 +44,7 @@ describe("credentials", () => {
     ...[".docker/config.json", ".config/gcloud/credentials.db", ".azure/msal_token_cache.json", ".pypirc", ".pgpass"],
     ...[".config/gh/hosts.yml", ".git-credentials", ".claude.json", ".claude.json.backup", ".codex/auth.json"],
     ...[".local/share/keyrings/login.keyring", ".mozilla/firefox/a/logins.json", ".mcp-auth/a/tokens.json"],
+    ...[".kiro/settings/mcp.json", ".config/opencode/opencode.jsonc", ".config/devin/config.json"],
   ];
   const files = { ...Object.fromEntries(names.map((name) => [name, SECRET])), "notes.txt": "a", ".config/b/c": "d" };
 
@@ -65,9 +66,10 @@ describe("credentials", () => {
 
   it("are hidden where a variable or a link puts them", async () => {
     const { home } = user({ ".ssh/known_hosts": "" });
-    const moved = ["xdg/gh/hosts.yml", "one", "two", "aws/credentials", "key", "netrc"];
+    const moved = ["xdg/gh/hosts.yml", "one", "two", "aws/credentials", "key", "netrc", "g/.gemini/.env"];
     const folder = scratch({ ...Object.fromEntries(moved.map((name) => [name, SECRET])), other: "a" });
     vi.stubEnv("XDG_CONFIG_HOME", join(folder, "xdg"));
+    vi.stubEnv("GEMINI_CLI_HOME", join(folder, "g"));
     vi.stubEnv("KUBECONFIG", `${join(folder, "one")}:${join(folder, "two")}:/dev/null`);
     const links = { ".aws": "aws", ".ssh/id_ed25519": "key", ".netrc": "netrc" };
     for (const [link, target] of Object.entries(links)) fs.symlinkSync(join(folder, target), join(home, link));

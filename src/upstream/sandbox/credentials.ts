@@ -5,6 +5,13 @@ import { delimiter, join } from "node:path";
 import { resolvePath, userHome } from "../../config/home.ts";
 import type { Environment } from "../../config/model.ts";
 
+const OF_GEMINI = [
+  ".gemini/settings.json",
+  ".gemini/oauth_creds.json",
+  ".gemini/mcp-oauth-tokens.json",
+  ".gemini/.env",
+];
+
 const IN_HOME = [
   // Keys, keyrings and passwords
   ...[".ssh", ".gnupg", ".pki", ".password-store", ".netrc", ".authinfo", ".vault-token"],
@@ -26,7 +33,8 @@ const IN_HOME = [
     ".codex/secrets",
     ".copilot/mcp-config.json",
   ],
-  ...[".gemini/settings.json", ".gemini/oauth_creds.json", ".gemini/mcp-oauth-tokens.json", ".gemini/.env"],
+  ...OF_GEMINI,
+  ".kiro/settings/mcp.json",
   // Browsers and mail
   ...[".mozilla", ".thunderbird", "snap/firefox", "snap/chromium"],
   ...["org.mozilla.firefox", "com.google.Chrome", "org.chromium.Chromium"].map((app) => `.var/app/${app}`),
@@ -42,6 +50,7 @@ const IN_BASE_FOLDERS: Readonly<Record<string, readonly [string, readonly string
       ...["gcloud", "gh", "hub", "glab-cli", "git/credentials", "doctl", "rclone", "op", "sops/age"],
       ...["containers/auth.json", "helm/registry", "pypoetry/auth.toml", "composer/auth.json", "github-copilot"],
       ...["Claude", "Code/User", "Cursor/User", "zed/settings.json", "goose", "opencode/opencode.json"],
+      ...["opencode/opencode.jsonc", "devin/config.json"],
       ...["google-chrome", "chromium", "BraveSoftware", "microsoft-edge", "vivaldi", "opera", "mozilla"],
     ],
   ],
@@ -65,6 +74,8 @@ const MOVED_BY: Readonly<Record<string, readonly string[]>> = {
   CARGO_HOME: ["credentials", "credentials.toml"],
   CLAUDE_CONFIG_DIR: [".claude.json", ".credentials.json", "settings.json", "backups"],
   CODEX_HOME: ["auth.json", "config.toml", ".credentials.json", "secrets"],
+  CURSOR_CONFIG_DIR: ["mcp.json"],
+  GEMINI_CLI_HOME: OF_GEMINI,
   HF_HOME: ["token", "stored_tokens"],
   XDG_RUNTIME_DIR: ["containers/auth.json"],
 };
