@@ -75,7 +75,9 @@ async function expectWorkingInstall(source: string) {
   await succeed(project, "npm", "install", "--prefer-offline", "--no-audit", "--no-fund", source);
 
   const files = readdirSync(join(project, "node_modules/toolrack"), { recursive: true, encoding: "utf8" });
-  expect(files).toEqual(expect.arrayContaining(["dist/index.d.ts", "schema/toolrack.schema.json", "docs/cli.md"]));
+  expect(files).toEqual(
+    expect.arrayContaining(["dist/index.d.ts", "schema/toolrack.schema.json", "docs/reference/cli.md"]),
+  );
   expect(files.filter((file) => /^(src|test)\b|^dist.*(\.test\.|tsbuildinfo)/.test(file))).toEqual([]);
 
   const bin = join(project, "node_modules/.bin/toolrack");

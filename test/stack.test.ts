@@ -111,10 +111,13 @@ describe("checking", () => {
     await expect(loadStack({ cwd, sourceOnly: true })).rejects.toThrow(/source-only run/);
   });
 
-  it.each(["examples/fleet/compose.yaml", "docs/stack-operations.md"])("finds this version's image in %s", (path) => {
-    const text = readFileSync(fileURLToPath(new URL(`../${path}`, import.meta.url)), "utf8");
-    expect(new Set(text.match(/toolrack-gateway:\d+\.\S+/g))).toEqual(new Set([`toolrack-gateway:${VERSION}`]));
-  });
+  it.each(["examples/fleet/compose.yaml", "docs/guides/stack-operations.md"])(
+    "finds this version's image in %s",
+    (path) => {
+      const text = readFileSync(fileURLToPath(new URL(`../${path}`, import.meta.url)), "utf8");
+      expect(new Set(text.match(/toolrack-gateway:\d+\.\S+/g))).toEqual(new Set([`toolrack-gateway:${VERSION}`]));
+    },
+  );
 
   it("reads YAML 1.1's booleans, and keeps arguments as typed", async () => {
     const entry =

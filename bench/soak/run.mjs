@@ -1,4 +1,4 @@
-// Calls a real gateway while things go wrong around it, then checks what happened. See docs/endurance.md.
+// Calls a real gateway while things go wrong around it, then checks what happened. See docs/reference/endurance.md.
 import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";

@@ -1,4 +1,4 @@
-/** Every error that Toolrack raises, with its meaning. A test keeps docs/errors.md in step. */
+/** Every error that Toolrack raises, with its meaning. A test keeps docs/reference/errors.md in step. */
 export const ERROR_CODES = {
   usage: "A command or function was given something that it cannot use.",
   config_missing: "A config file was named and cannot be read.",

@@ -1,4 +1,4 @@
-/** Each is set well above real use, and refused quickly. docs/gateway.md states them. */
+/** Each is set well above real use, and refused quickly. docs/reference/gateway.md states them. */
 export const LIMITS = {
   bodyBytes: 32 * 1024 * 1024,
   /** Above the limit on arguments, so that a call is refused by the pipeline, which records it. */

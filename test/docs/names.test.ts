@@ -59,7 +59,7 @@ describe("error codes", () => {
   const codes = Object.keys(ERROR_CODES);
 
   it("documents every one with its status and meaning, and no other", () => {
-    const rows = readFileSync("docs/errors.md", "utf8").matchAll(/^\| `(\w+)` +\| (\d*) +\| (.*?) +\|/gm);
+    const rows = readFileSync("docs/reference/errors.md", "utf8").matchAll(/^\| `(\w+)` +\| (\d*) +\| (.*?) +\|/gm);
     expect([...rows].map(([, code, status, meaning]) => [code, Number(status || 500), meaning])).toEqual(
       Object.entries(ERROR_CODES).map(([code, meaning]) => [code, statusOf(new ToolrackError(code, "")), meaning]),
     );

@@ -1,4 +1,4 @@
-/** The limits in docs/gateway.md and docs/mcp.md. */
+/** The limits in docs/reference/gateway.md and docs/reference/mcp.md. */
 
 import { once } from "node:events";
 import { type ClientRequest, request } from "node:http";

@@ -1,4 +1,4 @@
-/** The limits in docs/servers.md. */
+/** The limits in docs/reference/servers.md. */
 
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";

@@ -1,4 +1,4 @@
-// The loops of docs/adapters.md with the real clients. A test type-checks this file, so it uses no cast.
+// The loops of docs/guides/adapters.md with the real clients. A test type-checks this file, so it uses no cast.
 import Anthropic from "@anthropic-ai/sdk";
 import { type Content, GoogleGenAI } from "@google/genai";
 import OpenAI from "openai";
