@@ -92,10 +92,21 @@ function look(path: string): Stats | undefined {
 /** macOS and the filesystem server take an accent that is written another way for the same name. */
 function spellingIn(folder: string, name: string): string {
   if (look(inside(folder, name))) return name;
-  const wanted = name.normalize();
+  return entriesOf(folder).get(name.normalize()) ?? name;
+}
+
+/** Kept only until the running check ends, which may try thousands of names in one folder. */
+const listings = new Map<string, Map<string, string>>();
+
+function entriesOf(folder: string): Map<string, string> {
+  let entries = listings.get(folder);
+  if (entries) return entries;
   try {
-    return readdirSync(folder).find((entry) => entry.normalize() === wanted) ?? name;
+    entries = new Map(readdirSync(folder).map((entry) => [entry.normalize(), entry]));
   } catch {
-    return name;
+    entries = new Map();
   }
+  if (listings.size === 0) queueMicrotask(() => listings.clear());
+  listings.set(folder, entries);
+  return entries;
 }

@@ -7,7 +7,9 @@ const SECRET_WORD =
   /(token|secret|passw(or)?d|passphrase|credential|apikey|accesskey|privatekey)s?($|_)|(^|_)(keys?|pass|pwd|pat|auth|authorization|bearer|cookie|session|sig|signature|jwt|dsn|webhook)($|_)/;
 /** `TOKEN_FILE` and `AUTH_MODE` speak of a secret without being one. */
 const ABOUT_A_SECRET =
-  /_(file|path|dir|url|uri|host|endpoint|mode|type|method|name|env|var|limit|timeout)$|(^|_)(max|no|skip|disable|enable)_/;
+  /_(file|path|dir|url|uri|host|endpoint|mode|type|method|name|env|var|limit|timeout|provider|store|scheme|scopes?|audience|issuer|domain|ttl)$|(^|_)(max|no|skip|disable|enable)_/;
+/** Such a key most often names a record, as Jira's `SHOP` does. One that looks random is still hidden. */
+const KEY_OF_A_RECORD = /(^|_)(project|space|issue|team|sort|partition)_keys?$/;
 const ORDINARY_VALUE = /^(true|false|null|none|yes|no|on|off|auto|\d{1,5}|\$\{?[A-Z_]+\}?)$/i;
 const PATH = /^(~|\.{1,2}|[A-Za-z]:)[\\/]|^\/[a-z._-]+\/|^\/[A-Z][a-z]+\//;
 const KNOWN_TOKEN = /^(sk[-_]|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|AKIA|AIza|eyJ)[\w.-]{12,}$|-----BEGIN /;
@@ -32,13 +34,31 @@ export function isSecretName(name: string): boolean {
     .replace(/([a-z])([A-Z])/g, "$1_$2")
     .replace(/[^A-Za-z0-9]+/g, "_")
     .toLowerCase();
-  return SECRET_WORD.test(words) && !ABOUT_A_SECRET.test(words);
+  return SECRET_WORD.test(words.replace(KEY_OF_A_RECORD, "")) && !ABOUT_A_SECRET.test(words);
 }
 
 /** A long run of letters and digits mixed, which no word, version or host name is. */
 function looksRandom(text: string): boolean {
   const runs = text.match(/[A-Za-z0-9+]{20,}/g) ?? [];
   return KNOWN_TOKEN.test(text) || runs.some((run) => /\d[A-Za-z]+\d/.test(run));
+}
+
+/** A setting, heading or frame in a secret of several lines, such as `kind: Config`, which other texts have too. */
+const SETTING_LINE = /^[\s-]*"?([A-Za-z_][\w.-]*)"?(?::(?=\s|$)|\s*=(?!=|$))\s*"?(.*?)"?,?$/;
+const FRAME_LINE = /^(-----(BEGIN|END) [A-Z ]+-----|\[[\w .-]+\])$/;
+
+/** What must stay hidden where only a part of a secret of several lines is shown. */
+export function secretPartsOf(secret: string): string[] {
+  return secret.split("\n").flatMap((written) => {
+    const line = written.trim();
+    const [, name, value = ""] = SETTING_LINE.exec(line) ?? [];
+    if (name === undefined || looksRandom(name)) return FRAME_LINE.test(line) ? [] : [line];
+    return inValue(name, value);
+  });
+}
+
+export function isPath(text: string): boolean {
+  return PATH.test(text);
 }
 
 /** The parts of a server's settings that are credentials, or look like them. */

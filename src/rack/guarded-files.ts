@@ -29,6 +29,8 @@ const SOURCE = anyWord("source|sources|src|from|old");
 const DESTINATION = anyWord("destination|dest|dst|to|new|output|into");
 /** Such an argument says where a tool works, and is not what it acts on. */
 const WORKPLACE = anyWord("repo|repository|root|cwd|project|workspace|workdir|working|base");
+/** Lines in such an argument are what a tool writes, as in a `.gitignore` that names a secret's file. */
+const PROSE = /(^|_)(contents?|text|string|body|message)$/;
 
 interface Text {
   /** The argument that it stands in. */
@@ -52,12 +54,13 @@ class GuardedPlaces {
     const searched = config.path === undefined ? [process.cwd()] : [process.cwd(), dirname(config.path)];
     const configs = searched.flatMap((folder) => LOCAL_FILES.map((name) => join(folder, name)));
     const files = [...hiddenFiles, ...readOnlyFiles, ...config.sideFiles, ...configs];
-    for (const file of [...files, join(userHome(process.env), ".rune", "mcp.json")]) this.#add(file);
+    const own = [join(userHome(process.env), ".rune", "mcp.json"), home, fileURLToPath(new URL("dist", PACKAGE_ROOT))];
     const launchers = [...config.servers.values()].flatMap((server) =>
       server.transport === "stdio" ? readByNpx(server) : [],
     );
-    this.#folders = [...new Set([home, fileURLToPath(new URL("dist", PACKAGE_ROOT)), ...launchers])].flatMap((folder) =>
-      this.#add(folder).map((path) => path + sep),
+    // A path under a missing file would make a folder of its name.
+    this.#folders = [...new Set([...files, ...own, ...launchers])].flatMap((guarded) =>
+      this.#add(guarded).map((path) => path + sep),
     );
   }
 
@@ -179,8 +182,9 @@ function movedInto(guarded: GuardedPlaces, folder: string, text: string): string
 
 /** Every string, and each member's name that could be a file's. */
 function textsIn(value: unknown, name: string, found: Text[]): Text[] {
-  if (typeof value === "string") found.push({ name, text: value });
-  else if (Array.isArray(value)) for (const item of value) textsIn(item, name, found);
+  if (typeof value === "string") {
+    if (!value.includes("\n") || !PROSE.test(wordsOf(name))) found.push({ name, text: value });
+  } else if (Array.isArray(value)) for (const item of value) textsIn(item, name, found);
   else if (isObject(value)) {
     for (const key in value) {
       if (key.includes(".") || key.includes("/")) found.push({ name, text: key });

@@ -1,6 +1,8 @@
 /** The values that are kept out of logs, errors, listings and results. */
 
+import { escape as escapeForUrl } from "node:querystring";
 import type { ServerConfig } from "../config/model.ts";
+import { isPath, secretPartsOf } from "../config/secrets.ts";
 import { isObject } from "../json/value.ts";
 import { createRedactor, type Redact } from "../log/redact.ts";
 
@@ -38,9 +40,11 @@ export class Secrets {
     let hide = this.#inResults.get(server ?? this);
     if (!hide) {
       const own = server ? settingsOf(server) : [];
+      // A word in a folder's name is there by chance.
       const isHidden = (secret: string): boolean =>
-        secret.length >= SHORTEST_UNMISTAKABLE || own.some((setting) => setting.includes(secret));
-      hide = createRedactor([...[...this.#lasting].filter(isHidden), ...this.#tokens], HIDDEN_CREDENTIAL);
+        secret.length >= SHORTEST_UNMISTAKABLE ||
+        own.some((setting) => (isPath(setting) ? setting === secret : setting.includes(secret)));
+      hide = hiderOf([...[...this.#lasting].filter(isHidden), ...this.#tokens]);
       this.#inResults.set(server ?? this, hide);
     }
     return hideAll(value, hide, "") as Value;
@@ -54,6 +58,20 @@ export class Secrets {
     this.redact = createRedactor([...this.#lasting, ...this.#tokens]);
     this.#inResults = new WeakMap();
   }
+}
+
+/** A secret of several lines is hidden whole, but of its lines only those that are secret themselves. */
+function hiderOf(secrets: readonly string[]): Redact {
+  const hasLines = (secret: string): boolean => secret.trim().includes("\n");
+  const wholes = secrets.filter(hasLines).map((secret) => secret.trim());
+  const parts = wholes.flatMap((whole) => [
+    JSON.stringify(whole).slice(1, -1),
+    escapeForUrl(whole),
+    ...secretPartsOf(whole),
+  ]);
+  const hide = createRedactor([...secrets.filter((secret) => !hasLines(secret)), ...parts], HIDDEN_CREDENTIAL);
+  if (wholes.length === 0) return hide;
+  return (text) => hide(wholes.reduce((shown, whole) => shown.replaceAll(whole, HIDDEN_CREDENTIAL), text));
 }
 
 /** All that a server is given, in which its credentials stand. */
