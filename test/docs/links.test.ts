@@ -27,7 +27,9 @@ it("links only to headings that exist", () => {
   expect(broken.map(({ shown }) => shown)).toEqual([]);
 });
 
-it("links every page from the README", () => {
-  const linked = LINKS.filter(({ page }) => page === "README.md").map(({ target }) => target);
-  expect(PAGES.map(({ path }) => path).filter((path) => !linked.includes(path))).toEqual(["README.md"]);
+it("links every page of the manual from its index, and every other page from the README", () => {
+  const INDEX = "docs/README.md";
+  const listOf = (path: string) => (path.startsWith("docs/") && path !== INDEX ? INDEX : "README.md");
+  const isListed = (path: string) => LINKS.some(({ page, target }) => page === listOf(path) && target === path);
+  expect(PAGES.map(({ path }) => path).filter((path) => !isListed(path))).toEqual(["README.md"]);
 });
