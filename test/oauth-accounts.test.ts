@@ -4,6 +4,7 @@ import { beforeEach, describe, expect, it, onTestFinished } from "vitest";
 import { loadConfig } from "../src/config/load.ts";
 import { storeVault } from "../src/gateway/logins.ts";
 import { openStore } from "../src/store/store.ts";
+import { Account } from "../src/upstream/oauth/account.ts";
 import { logIn, logOut } from "../src/upstream/oauth/login.ts";
 import { copyOfProject, docsBehindProxy } from "./release/project.ts";
 import { runCli } from "./support/cli.ts";
@@ -118,6 +119,28 @@ it("shares a login in a database between copies of a config, and not with a conf
   await login(project(), "docs", vault);
   expect(await logout(project(["docs"], { gateway: { name: "shop" } }))).toBe("none");
   expect(await logout(project())).toBe("revoked");
+});
+
+it("keeps a login in a database from another project, and with a replica that is edited", async () => {
+  const { project, login, configOf } = await service();
+  const store = await openStore({ memory: true });
+  onTestFinished(() => store.close());
+  const vault = storeVault(store.secrets);
+  const hasLogin = async (path: string) => {
+    const config = await loadConfig({ config: path });
+    const loginConfig = () => ({ ...config, remoteServers: [server] });
+    const server = config.servers.get("docs");
+    return (await new Account(server, { vault, loginConfig }).read()).grant?.tokens !== undefined;
+  };
+  await login(project(), "docs", vault);
+  expect(await hasLogin(project(["docs"], { agents: { other: { tools: [] } } }))).toBe(false);
+
+  const [replica, edit] = [project(), { max_output_chars: 5000 }];
+  expect(await hasLogin(replica)).toBe(true);
+  writeFileSync(replica, JSON.stringify(configOf(["docs"], edit)));
+  expect(await hasLogin(replica)).toBe(true);
+  const successor = scratch({ "toolrack.json": readFileSync(replica, "utf8") });
+  expect(await hasLogin(join(successor, "toolrack.json"))).toBe(true);
 });
 
 describe("a login that release 0.1.0 stored", () => {

@@ -22,8 +22,14 @@ export async function login(name: string, flags: { readonly config?: string; rea
       if (line.trim() !== "" && !offer(line)) tell("That is not this login's answer. Paste the whole address:");
     });
   };
-  const { issuer, scope } = await logIn(config, name, { visit, vault: sharedVault() }).finally(() => pasted?.close());
+  const vault = sharedVault();
+  const { issuer, scope } = await logIn(config, name, { visit, vault }).finally(() => pasted?.close());
   print(visible(`Logged in to ${name} at ${issuer}${scope ? `, with the scope ${scope}` : ""}.`));
+  if (vault && config.gateway.name === undefined) {
+    tell(
+      "A gateway uses this login if its config has this one's path or text. Otherwise give both the same gateway.name.",
+    );
+  }
 }
 
 function openBrowser(url: URL): void {

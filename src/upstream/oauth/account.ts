@@ -3,7 +3,7 @@ import type { OAuthClientInformationMixed, OAuthDiscoveryState } from "@modelcon
 import type { OAuthSettings, RemoteServer } from "../../config/model.ts";
 import { placeOf } from "../../config/place.ts";
 import type { LinkContext } from "../link.ts";
-import { type Login, loginOf, type Owner, parseEntry, withoutAmbiguity, writeEntry } from "./entry.ts";
+import { type Login, loginOf, type Owner, parseEntry, withoutAmbiguity, withReplica, writeEntry } from "./entry.ts";
 import { postponeStopSignals } from "./uninterrupted.ts";
 import { fileVault, type TokenVault } from "./vault.ts";
 
@@ -125,7 +125,7 @@ export class Account {
   /** A config that is an object only borrows a login, and replicas leave it with the place where it was made. */
   #ownerFor(login: Login | undefined): Owner | undefined {
     if (login && this.#owner.place.path === "") return login.owner;
-    if (login?.owner && this.#vault.isShared) return { ...login.owner, name: this.#owner.name };
+    if (login?.owner && this.#vault.isShared) return withReplica(login.owner, this.#owner);
     return this.#owner;
   }
 

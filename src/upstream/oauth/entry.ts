@@ -7,12 +7,15 @@ import { isObject } from "../../json/value.ts";
 import type { Saved } from "./account.ts";
 
 const VERSION = 2;
+const MOST_MARKS = 64;
 
 export interface Owner {
   readonly server: string;
   readonly place: ConfigPlace;
   /** The config's `gateway.name`. */
   readonly name?: string | undefined;
+  /** In a database: the paths and the hashes of texts under which replicas have used the login, oldest first. */
+  readonly marks?: readonly string[];
 }
 
 export interface Login extends Saved {
@@ -80,7 +83,22 @@ export function loginOf(
     // Containers of different projects often have one path, and one database.
     find((owner) => (!isShared || owner.name === name) && [owner.place.path, ...owner.place.links].some(isHere)) ??
     find((owner) => place.digest !== null && owner.place.digest === place.digest && !existsSync(owner.place.path)) ??
-    find((owner) => isShared && owner.name === name) ??
+    find((owner) => isShared && owner.name === name && isReplica(owner, place)) ??
     ownerless
   );
+}
+
+/** Notes a replica, so that it keeps the login once its text is edited, and its successor once its path changes. */
+export function withReplica(owner: Owner, { place, name }: Owner): Owner {
+  return { ...owner, name, marks: [...new Set([...(owner.marks ?? []), ...marksOf(place)])].slice(-MOST_MARKS) };
+}
+
+/** As for keys, a config on another machine is the same one if it has the same path or the same text. */
+function isReplica(owner: Owner, place: ConfigPlace): boolean {
+  const known = [...marksOf(owner.place), ...(owner.marks ?? [])];
+  return marksOf(place).some((mark) => known.includes(mark));
+}
+
+function marksOf({ path, links, digest }: ConfigPlace): string[] {
+  return [path, ...links, ...(digest?.split(":", 1) ?? [])];
 }
