@@ -9,6 +9,16 @@ import { noticesFor } from "./notices.mjs";
 const root = fileURLToPath(new URL("..", import.meta.url));
 const dir = join(root, "dist/cli");
 
+// The bundle's own chunks are loaded with require, and a user's middleware has to stay an import.
+const keepRunTimeImports = {
+  name: "keep-run-time-imports",
+  transform: {
+    filter: { id: /middleware\.ts$/ },
+    handler: (code) => code.replace("import(/* @vite-ignore */", "importAtRunTime("),
+  },
+  renderChunk: (code) => code.replaceAll("importAtRunTime(", "import("),
+};
+
 const { output } = await build({
   cwd: root,
   input: "src/cli/main.ts",
@@ -16,6 +26,7 @@ const { output } = await build({
   // Native code, and what no command needs to start.
   external: [/^(libsql|pg|prom-client|mime-types|@opentelemetry\/.*)$/],
   resolve: { mainFields: ["module", "main"] },
+  plugins: [keepRunTimeImports],
   transform: { target: "node20.19" },
   output: {
     dir,

@@ -1,3 +1,5 @@
+export type { CallKind, CallResult, ToolResult } from "./call/call.ts";
+export type { Middleware, MiddlewareCall, MiddlewareNext } from "./call/middleware.ts";
 export type { Tool } from "./catalog/catalog.ts";
 export type { InputSchema } from "./catalog/definition.ts";
 export type { Mode } from "./config/model.ts";
@@ -6,13 +8,12 @@ export { type ErrorCode, ToolrackError } from "./errors/index.ts";
 export { ExactInteger, stringifyJson } from "./json/exact.ts";
 export type { Logger } from "./log/logger.ts";
 export type { OutputOptions, OutputPage } from "./outputs/read.ts";
-export type { Exposure } from "./policy/exposure.ts";
+export type { Exposure } from "./policy/grant.ts";
 export { openRack } from "./rack/rack.ts";
 export type {
   ApprovalRequest,
-  BuiltinContext,
-  BuiltinTool,
   CallOptions,
+  CallRecord,
   ElicitRequest,
   ElicitResult,
   ListOptions,
@@ -23,9 +24,9 @@ export type {
   RackOptions,
   SearchOptions,
   ToolRef,
-  ToolResult,
   View,
   ViewOptions,
 } from "./rack/types.ts";
 export { type RemoteOptions, remoteView } from "./remote/view.ts";
+export type { BuiltinContext, BuiltinTool, StubTool } from "./servers/function-tools.ts";
 export type { ServerState, ServerStatus } from "./upstream/status.ts";

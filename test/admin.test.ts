@@ -71,7 +71,7 @@ describe("servers", () => {
     expect(text).not.toContain("tok-12345678");
 
     // Each failure doubles the back-off, to 16 s by the last of these.
-    const { shared } = gateway.fleet.pools.get("s");
+    const { main: shared } = gateway.runtime.servers.pools.get("s");
     for (let failures = 1; failures < 7; failures += 1) {
       const before = shared.lastError;
       await expect.poll(() => shared.retryNow() ?? shared.lastError, { interval: 5 }).not.toBe(before);
@@ -141,7 +141,7 @@ it("lists tools, and gives each cell of the grid its reason without starting a s
     ["allow", "allow", "not_granted", "not_granted"],
   ]);
   expect(grid.rows[1].cells[0].plan.decided_by).toContain("plan_sandbox");
-  expect(gateway.fleet.pools.get("boxed").planInstances).toEqual([]);
+  expect(gateway.runtime.servers.pools.get("boxed").planInstances).toEqual([]);
   expect((await admin("/admin/access?offset=1&limit=1")).json).toMatchObject({ total: 3, rows: [{ tool: "s:write" }] });
 });
 

@@ -9,7 +9,7 @@ import { readForImport } from "../src/config/import.ts";
 import { loadConfig } from "../src/config/load.ts";
 import type { Config } from "../src/config/model.ts";
 import { watchConfig } from "../src/config/watch.ts";
-import { judge } from "../src/policy/rules.ts";
+import { judge } from "../src/policy/policy.ts";
 import { guardedBy } from "../src/upstream/sandbox/guarded.ts";
 import { runCli } from "./support/cli.ts";
 import { testRack } from "./support/rack.ts";

@@ -226,7 +226,7 @@ describe("who gets in", () => {
 describe("isolation: key", () => {
   it("gives each key its own instance, and ends it when its key is revoked", async () => {
     const { key, call, admin, gateway } = await testGateway({ servers: { p: { ...puppet(), isolation: "key" } } });
-    expect(gateway.fleet.status()).toMatchObject([{ state: "idle", instances: 0 }]);
+    expect(gateway.runtime.servers.status()).toMatchObject([{ state: "idle", instances: 0 }]);
     const [one, two] = [await key(["p"]), await key(["p"])];
     const [first, second] = [pidOf(await call(one, "p:pid")), pidOf(await call(two, "p:pid"))];
     expect([first === second, pidOf(await call(one, "p:pid"))]).toEqual([false, first]);

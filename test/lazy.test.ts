@@ -2,10 +2,10 @@ import { mkdirSync, readdirSync, readFileSync, rmSync, statSync, utimesSync, wri
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { beforeEach, expect, it, onTestFinished, vi } from "vitest";
+import { callTool } from "../src/call/pipeline.ts";
 import { loadConfig } from "../src/config/load.ts";
-import { grantOfAgent } from "../src/policy/agents.ts";
-import { call } from "../src/rack/pipeline.ts";
-import { visibleEntries } from "../src/rack/reach.ts";
+import { grantOfAgent } from "../src/policy/grant.ts";
+import { visibleEntries } from "../src/servers/visibility.ts";
 import { ids, testRack, textOf } from "./support/rack.ts";
 import { scratch } from "./support/scratch.ts";
 import { isRunning, journal, puppet } from "./support/servers.ts";
@@ -113,19 +113,25 @@ it("tells a call why the start failed, and leaves the next attempt to the next c
 
 it("starts an isolated instance only for the key that calls, and shares none of its changes", async () => {
   const a = lazy({}, { isolation: "key" });
-  const { fleet } = (await cachedRack({ a: a.entry })).rack;
-  const caller = (owner) => ({ grant: grantOfAgent(fleet.config, undefined), mode: "act", owner });
-  await call(fleet, { caller: () => caller("one") }, "a:retool", { tools: [tool("own")] }, { maxOutputChars: 0 });
-  await until(() => expect(ids(visibleEntries(fleet, caller("one")))).toContain("a:own"));
+  const { runtime } = (await cachedRack({ a: a.entry })).rack;
+  const caller = (owner) => ({ grant: grantOfAgent(runtime.config, undefined), mode: "act", instanceScope: owner });
+  await callTool(
+    runtime,
+    { principal: () => caller("one") },
+    "a:retool",
+    { tools: [tool("own")] },
+    { maxOutputChars: 0 },
+  );
+  await until(() => expect(ids(visibleEntries(runtime.servers, caller("one")))).toContain("a:own"));
   await sleep(100);
-  expect(ids(visibleEntries(fleet, caller("two")))).toContain("a:echo");
+  expect(ids(visibleEntries(runtime.servers, caller("two")))).toContain("a:echo");
   expect(a.starts()).toBe(2);
 });
 
 it("takes a new idle timeout from a reload, and no cached tools for a new definition", async () => {
   const [a, next] = [lazy(), lazy({ tools: [tool("new")] })];
   const { rack, view } = await testRack({ servers: { a: a.entry } });
-  const reload = async (entry) => rack.fleet.reload(await loadConfig({ config: { servers: { a: entry } } }));
+  const reload = async (entry) => rack.runtime.reload(await loadConfig({ config: { servers: { a: entry } } }));
   await view.list();
   await reload({ ...a.entry, idle_timeout_seconds: 0.05 });
   await until(() => expect(rack.status()[0].state).toBe("idle"));
@@ -136,6 +142,6 @@ it("takes a new idle timeout from a reload, and no cached tools for a new defini
 
 it("connects a cached server for a status report", async () => {
   const { rack } = await cachedRack({ a: lazy().entry });
-  await rack.fleet.startAll({ evenOnDemand: true });
+  await rack.runtime.servers.startAll({ evenOnDemand: true });
   expect(rack.status()[0].state).toBe("ready");
 });

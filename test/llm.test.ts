@@ -91,7 +91,7 @@ it("adds the note only for a key that has tools in its mode, and starts no serve
   await send(isolated, "/v1/messages", {}, plan);
   await send(isolated, "/v1/messages", {});
   expect(bodies()).toEqual([{}, {}, {}, { system: NOTE }]);
-  expect(gateway.fleet.status()[1].instances).toBe(0);
+  expect(gateway.runtime.servers.status()[1].instances).toBe(0);
   expect(log.of("initialize")).toEqual([]);
 });
 

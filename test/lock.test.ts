@@ -200,7 +200,9 @@ describe("toolrack lock", { timeout: 60_000 }, () => {
     const [{ rack, view }, gateway] = await Promise.all([testRack(config), testGateway(config)]);
     const [own, served] = [await view.list(), await gateway.list(await gateway.key(["all"]))];
     expect(served.length).toBeGreaterThan(own.length);
-    expect([...rack.status(), ...gateway.gateway.fleet.status()].flatMap(({ withheld = [] }) => withheld)).toEqual([]);
+    expect(
+      [...rack.status(), ...gateway.gateway.runtime.servers.status()].flatMap(({ withheld = [] }) => withheld),
+    ).toEqual([]);
   });
 });
 

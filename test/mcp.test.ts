@@ -106,10 +106,10 @@ describe.each(ERAS)("for the %s client", (era) => {
     };
     const key = await gateway.key();
     const [revoked, drained] = [stream(key), stream(ADMIN_KEY)];
-    await expect.poll(() => gateway.gateway.fleet.listenerCount("notice")).toBe(2);
+    await expect.poll(() => gateway.gateway.runtime.servers.listenerCount("notice")).toBe(2);
     await gateway.admin("/key/delete", { keys: [key] });
     await revoked;
-    await expect.poll(() => gateway.gateway.fleet.listenerCount("notice")).toBe(1);
+    await expect.poll(() => gateway.gateway.runtime.servers.listenerCount("notice")).toBe(1);
     await gateway.gateway.close();
     expect(await drained).toContain(era === "older" ? ": open" : "complete");
   });

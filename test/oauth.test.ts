@@ -166,7 +166,9 @@ describe("a rack", () => {
     const { open, login, issuer } = await setUp();
     await login();
     const { rack } = await open();
-    expect(rack.fleet.redact([...issuer.access.keys(), ...issuer.refresh.keys()].join())).toBe("[redacted],[redacted]");
+    expect(rack.runtime.redact([...issuer.access.keys(), ...issuer.refresh.keys()].join())).toBe(
+      "[redacted],[redacted]",
+    );
   });
 
   it("takes a damaged file for no login, and leaves one of a newer version alone", async () => {

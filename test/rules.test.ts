@@ -1,9 +1,9 @@
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
+import { explainFor } from "../src/call/explain.ts";
 import { loadConfig } from "../src/config/load.ts";
 import { openRack, remoteView } from "../src/index.ts";
-import { callerOf, operatorGrant } from "../src/policy/decide.ts";
-import { explainFor } from "../src/rack/explain.ts";
+import { operatorGrant, principalOf } from "../src/policy/grant.ts";
 import { CLI, runCli } from "./support/cli.ts";
 import { testGateway } from "./support/gateway.ts";
 import { mcpClient } from "./support/mcp-clients.ts";
@@ -182,7 +182,7 @@ rules:
 it("explains that plan_sandbox confines a call that it allows", async () => {
   const config = await loadConfig({ config: { servers: { s: { command: "x", plan_sandbox: true } } } });
   const tool = { id: "s:write", server: "s", allowedInPlan: true };
-  const reasonIn = (mode) => explainFor(config, callerOf(operatorGrant([]), mode), tool).reason;
+  const reasonIn = (mode) => explainFor({ config }, principalOf(operatorGrant([]), mode), tool).reason;
   expect(reasonIn("plan")).toContain("can write nothing");
   expect(reasonIn("act")).toBe("the operator may call s:write in act mode");
 });

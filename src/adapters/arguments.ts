@@ -1,7 +1,9 @@
+import type { ToolResult } from "../call/call.ts";
+import { errorResult } from "../call/fixed-tools.ts";
 import { messageOf, ToolrackError } from "../errors/index.ts";
 import { parseJson } from "../json/exact.ts";
-import { errorResult, type Toolbox } from "../rack/toolbox.ts";
-import type { CallOptions, ToolResult } from "../rack/types.ts";
+import type { Toolbox } from "../rack/toolbox.ts";
+import type { CallOptions } from "../rack/types.ts";
 
 /** Arguments as a model wrote them. Models write nothing at all for a tool that takes none. */
 function parseArguments(text: string): unknown {

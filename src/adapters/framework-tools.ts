@@ -1,6 +1,7 @@
+import type { ToolResult } from "../call/call.ts";
 import type { InputSchema } from "../catalog/definition.ts";
 import { toolboxOf } from "../rack/toolbox.ts";
-import type { ToolResult, View } from "../rack/types.ts";
+import type { View } from "../rack/types.ts";
 import { GEMINI_IMAGE_TYPES, type Part, partsOf } from "./content.ts";
 import { descriptionOf, schemaFor } from "./schema/index.ts";
 

@@ -1,6 +1,7 @@
+import type { ToolResult } from "../call/call.ts";
 import type { ToolDefinition } from "../catalog/definition.ts";
 import { toolboxOf } from "../rack/toolbox.ts";
-import type { CallOptions, ToolResult, View } from "../rack/types.ts";
+import type { CallOptions, View } from "../rack/types.ts";
 import { callFromModel } from "./arguments.ts";
 
 /** A view's tools for a loop that talks to one model API. */

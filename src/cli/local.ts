@@ -22,7 +22,7 @@ export async function withRack(
   const config = await loadOrTell(flags.config);
   const rack = new LocalRack(config, logger, { vault: sharedVault() });
   // One may say that a setting which narrows access is not applied.
-  for (const warning of config.warnings) tell(`warning: ${rack.fleet.redact(warning)}`);
+  for (const warning of config.warnings) tell(`warning: ${rack.runtime.redact(warning)}`);
   await untilStopped(
     (signal) => work(rack, signal),
     () => rack.close(),

@@ -1,35 +1,42 @@
+import { loadMiddleware } from "../call/middleware.ts";
+import type { Runtime } from "../call/runtime.ts";
 import type { Config } from "../config/model.ts";
 import { PIPE, stampOf } from "../config/stamp.ts";
 import { watchConfig, watchFiles } from "../config/watch.ts";
 import { messageOf } from "../errors/index.ts";
 import type { Gateway } from "../gateway/context.ts";
 import { findAdminKey } from "../gateway/keys/admin-key.ts";
-import type { Fleet } from "../rack/fleet.ts";
 
 /** Reloads when the config or a file that it refers to changes, and on SIGHUP. Returns the function that stops it. */
-export function reloadOnEdit(fleet: Fleet, reload: (config: Config) => Promise<void>): () => void {
-  const { path } = fleet.config;
+export function reloadOnEdit(runtime: Runtime, reload: (config: Config) => Promise<void>): () => void {
+  const { path } = runtime.config;
   if (path === undefined) return () => {};
   const onBroken = (error: unknown): void => {
-    fleet.reloadError = messageOf(error);
-    fleet.log.error({ cause: fleet.reloadError }, "the edited config is broken; the last good one still serves");
+    runtime.reloadError = messageOf(error);
+    runtime.log.error({ cause: runtime.reloadError }, "the edited config is broken; the last good one still serves");
   };
+  let queue = Promise.resolve();
+  // In turn, so that an older config whose middleware loads slowly cannot replace a newer one.
   const onConfig = (config: Config): void => {
-    reload(config).catch(onBroken);
-    fleet.log.info({ path }, "reloaded the config");
+    const takeOn = async (): Promise<void> => {
+      await loadMiddleware(config);
+      reload(config).catch(onBroken);
+      runtime.log.info({ path }, "reloaded the config");
+    };
+    queue = queue.then(takeOn).catch(onBroken);
   };
-  const watch = watchConfig({ ...fleet.config, path }, onConfig, onBroken);
+  const watch = watchConfig({ ...runtime.config, path }, onConfig, onBroken);
   process.on("SIGHUP", watch.reread);
   return watch.close;
 }
 
 /** While the file holds no key, nobody is the admin. Returns the function that stops it. */
-export function followAdminKey({ keys, fleet, log }: Gateway, file: string): () => void {
+export function followAdminKey({ keys, runtime, log }: Gateway, file: string): () => void {
   if (stampOf(file) === PIPE) return () => {};
   const reread = async (): Promise<void> => {
     try {
       const admin = await findAdminKey({ TOOLRACK_ADMIN_KEY_FILE: file });
-      if (admin) fleet.addSecrets([admin.key]);
+      if (admin) runtime.secrets.add([admin.key]);
       keys.setAdminKey(admin?.key);
     } catch (error) {
       keys.setAdminKey(undefined);

@@ -57,6 +57,12 @@ export async function readForImport(
     throw new ToolrackError("config_invalid", [...lines(gaps), ...advice].join("\n"));
   }
 
+  if (input.middleware?.length) {
+    const message =
+      "may restrict these servers, and is not imported. Use this file with --config, or copy both by hand";
+    throw new ToolrackError("config_invalid", lines([{ path: ["middleware"], message }]).join("\n"));
+  }
+
   const chosen = Object.fromEntries(Object.entries(input.servers ?? {}).filter(([name]) => isWanted(name)));
   // A copy, since YAML aliases share objects between servers.
   const servers: Record<string, ServerInput> = JSON.parse(JSON.stringify(chosen));

@@ -1,4 +1,5 @@
-import { randomBytes } from "node:crypto";
+import { hash, randomBytes } from "node:crypto";
+import { REDACTED } from "../log/redact.ts";
 
 /** What an agent's key in a config, or in a stack's key file, must look like. */
 export const KEY_FORM = /^[\x21-\x7e]{16,512}$/;
@@ -7,4 +8,17 @@ export const KEY_RULE = "a key is 16 to 512 printable ASCII characters, with no 
 /** LiteLLM's clients expect the prefix. */
 export function newSecret(): string {
   return `sk-${randomBytes(32).toString("base64url")}`;
+}
+
+/** Keys are looked up by hash, so the time of a lookup tells nothing of how near a guess was. */
+export function hashOf(secret: string): string {
+  return hash("sha256", secret);
+}
+
+/** A whole token, which may follow an escape in JSON or a URL. Random letters hold a capital, and a branch's name seldom. */
+const WHOLE_KEY = /(?<=^|[^\w-]|\\[bfnrt]|\\u[\da-fA-F]{4}|%[\dA-Fa-f]{2})sk-(?=[\w-]{0,42}[A-Z])[\w-]{43,}/g;
+
+/** Hides the keys that a gateway makes. It keeps only their hashes, so it has to recognise them by their form. */
+export function hideKeys(text: string): string {
+  return text.replace(WHOLE_KEY, REDACTED);
 }

@@ -4,6 +4,7 @@ import { DEFAULT_APPROVAL_EXPIRY_SECONDS, DEFAULT_APPROVAL_WAIT_SECONDS } from "
 import type { Document } from "./document.ts";
 import { findConfigFile } from "./find.ts";
 import { buildGatewaySettings } from "./gateway.ts";
+import { resolvePath } from "./home.ts";
 import { Ledger } from "./ledger.ts";
 import type { Config, Environment, ServerConfig } from "./model.ts";
 import { readConfigFile, readDocument } from "./read.ts";
@@ -45,7 +46,10 @@ async function build(document: Document, file: string | undefined, folder: strin
   for (const [name, entry] of Object.entries(input.servers ?? {})) {
     servers.set(name, await buildServer(name, entry, context));
   }
+  const middleware = (input.middleware ?? []).map((path) => resolvePath(path, folder, env));
+  const middlewareStamps = middleware.map((path) => [path, stampOf(path)] as const);
   return {
+    middleware,
     ...(file && { path: file }),
     servers,
     remoteServers: [...servers.values()].filter((server) => server.transport !== "stdio"),
@@ -64,6 +68,6 @@ async function build(document: Document, file: string | undefined, folder: strin
     secretVariables: [...ledger.secretVariables],
     secretFiles: [...ledger.secretFiles],
     sideFiles: [...ledger.sideFiles],
-    fileStamps: new Map([...ledger.secretFiles.stamps, ...ledger.sideFiles.stamps]),
+    fileStamps: new Map([...ledger.secretFiles.stamps, ...ledger.sideFiles.stamps, ...middlewareStamps]),
   };
 }

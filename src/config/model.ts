@@ -151,6 +151,8 @@ export interface Config {
   readonly agents: ReadonlyMap<string, AgentConfig>;
   readonly rules: readonly Rule[];
   readonly approvals: ApprovalsConfig;
+  /** Absolute paths of modules, outermost first. Reading a config loads none of them. */
+  readonly middleware: readonly string[];
   /** Where a setting is written, for people: `FILE:LINE:COLUMN (agents.review.deny[0])`. */
   placeOf(path: Path): string;
   /** Where a result's text is cut, for an agent with no limit of its own. 0 is never. */

@@ -82,6 +82,10 @@ export const configSchema = fields({
   agents: z.record(filled, agent).nullish().describe("What each agent may use, by name."),
   rules: z.array(rule).nullish().describe("Narrow what is granted, by a call's arguments."),
   approvals: approvals.nullish(),
+  middleware: z
+    .array(filled)
+    .nullish()
+    .describe("Modules whose default export is a step of every call, relative to this file."),
   max_output_chars: maxOutputChars,
   llm: llm.nullish().describe("Model APIs that a gateway passes requests on to."),
   gateway: gateway.nullish(),

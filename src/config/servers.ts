@@ -5,6 +5,7 @@ import {
   DEFAULT_TIMEOUT_SECONDS,
 } from "./defaults.ts";
 import type { Path } from "./document.ts";
+import { isFields } from "./document.ts";
 import { resolvePath } from "./home.ts";
 import type { Ledger } from "./ledger.ts";
 import type { Environment, OAuthSettings, ServerConfig } from "./model.ts";
@@ -43,8 +44,19 @@ export async function buildServer(name: string, input: ServerInput, around: Surr
     ...(await (input.url === undefined ? local(input, path, around) : remote(input, path, around))),
     unresolved: around.ledger.unresolvedOf(name),
   };
-  for (const secret of credentialsIn(server)) around.ledger.secret(secret);
+  for (const secret of credentialsIn(withoutPlainValues(server, input))) around.ledger.secret(secret);
   return server;
+}
+
+/** A reference that says `secret: false` is none, whatever its name suggests. */
+function withoutPlainValues(server: ServerConfig, input: ServerInput): ServerConfig {
+  const written = { ...input.env, ...input.requestInit?.headers, ...input.headers };
+  const isPlain = (value: unknown): boolean => isFields(value) && value.secret === false;
+  const rest = (values: Readonly<Record<string, string>>): Record<string, string> =>
+    Object.fromEntries(Object.entries(values).filter(([name]) => !isPlain(written[name])));
+  return server.transport === "stdio"
+    ? { ...server, env: rest(server.env) }
+    : { ...server, headers: rest(server.headers) };
 }
 
 async function local(input: ServerInput, path: Path, around: Surroundings) {

@@ -18,6 +18,8 @@ export const ERROR_CODES = {
   approval_required: "A rule asks for a person's approval, and there is nobody to ask.",
   approval_pending: "Nobody has decided yet. The same call, made again, takes up the same request.",
   approval_denied: "A person denied the call.",
+  middleware_failed:
+    "Middleware threw, gave no result or cannot be loaded. The message says whether the tool may have run.",
   invalid_arguments: "The arguments do not fit the tool's schema.",
   bad_schema: "The tool's input schema is broken, so no call to it can be checked.",
   server_unavailable: "The server is not connected. The call was not sent.",

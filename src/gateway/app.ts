@@ -58,8 +58,8 @@ function otherRoutes(gateway: Gateway, { binding, whyNotReady }: AppOptions, ref
   app.get("/openapi.json", async () => jsonResponse(JSON.stringify((await import("./openapi.ts")).OPENAPI)));
 
   app.use("/key/*", requireAdmin).use("/admin/*", requireAdmin);
-  app.route("/", adminRoutes({ ...gateway, config: () => gateway.fleet.config }));
-  app.route("/", lockRoutes(gateway.fleet));
+  app.route("/", adminRoutes({ ...gateway, config: () => gateway.runtime.config }));
+  app.route("/", lockRoutes(gateway.runtime));
   app.route("/", operatorRoutes(gateway));
   return app.notFound(() => errorResponse(new ToolrackError("not_found", "No such route. /openapi.json lists them.")));
 }

@@ -33,11 +33,11 @@ const HEADERS = {
 };
 
 /** These files hold no data, so they need no key. All that the console shows comes from the admin API. */
-export function consoleRoutes({ fleet }: Gateway, binding: Binding): Hono<GatewayEnv> {
+export function consoleRoutes({ runtime }: Gateway, binding: Binding): Hono<GatewayEnv> {
   const routes = new Hono<GatewayEnv>();
   for (const { route, name, type } of FILES) {
     routes.get(route, async (c) => {
-      const foreign = whyForeign(c.env.incoming.headers, binding, fleet.config.gateway);
+      const foreign = whyForeign(c.env.incoming.headers, binding, runtime.config.gateway);
       if (foreign) throw new ToolrackError("forbidden", foreign);
       const text = await readFile(new URL(name, BUILT), "utf8");
       return c.body(text, 200, { ...HEADERS, "content-type": `${type}; charset=utf-8` });

@@ -1,8 +1,8 @@
 import type { HttpBindings } from "@hono/node-server";
 import type { Context } from "hono";
+import type { ToolName } from "../call/resolve.ts";
+import type { Runtime } from "../call/runtime.ts";
 import type { Logger } from "../log/logger.ts";
-import type { Fleet } from "../rack/fleet.ts";
-import type { ToolName } from "../rack/resolve.ts";
 import type { Store } from "../store/store.ts";
 import type { CallCounts } from "../telemetry/call-counts.ts";
 import type { Admission, RequestShare } from "./admission.ts";
@@ -10,9 +10,9 @@ import type { AuditLog } from "./audit/log.ts";
 import type { Identity } from "./identity.ts";
 import type { KeyRing } from "./keys/ring.ts";
 
-/** What every route may use. The config that holds now is `fleet.config`. */
+/** What every route may use. The config that holds now is `runtime.config`. */
 export interface Gateway {
-  readonly fleet: Fleet;
+  readonly runtime: Runtime;
   readonly store: Store;
   readonly keys: KeyRing;
   readonly audit: AuditLog;

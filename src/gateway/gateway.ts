@@ -2,11 +2,12 @@ import { once, setMaxListeners } from "node:events";
 import { createServer, type Server } from "node:http";
 import { type AddressInfo, isIPv6 } from "node:net";
 import { getRequestListener } from "@hono/node-server";
+import { PATIENCE_SECONDS } from "../call/listing.ts";
+import { loadMiddleware } from "../call/middleware.ts";
+import { Runtime } from "../call/runtime.ts";
 import type { Config } from "../config/model.ts";
 import { messageOf, ToolrackError } from "../errors/index.ts";
 import type { Logger } from "../log/logger.ts";
-import { Fleet } from "../rack/fleet.ts";
-import { PATIENCE_SECONDS } from "../rack/lookup.ts";
 import type { Store } from "../store/store.ts";
 import { CallCounts } from "../telemetry/call-counts.ts";
 import type { TokenVault } from "../upstream/oauth/vault.ts";
@@ -59,17 +60,18 @@ export async function startGateway({
   vault = store.isShared ? storeVault(store.secrets) : undefined,
 }: GatewayOptions): Promise<RunningGateway> {
   await store.configs.enter(config);
+  await loadMiddleware(config);
   const stateSecret = store.isShared ? await sharedStateSecret(store.secrets) : undefined;
-  const fleet = new Fleet(config, logger, { relays: true, vault });
-  const { log } = fleet;
-  fleet.addSecrets([adminKey]);
-  const keys = await KeyRing.open({ store, adminKey, log, isMeantHere: (key) => isMeantFor(fleet.config, key) });
+  const runtime = new Runtime(config, logger, { passesQuestions: true, vault });
+  const { log } = runtime;
+  runtime.secrets.add([adminKey]);
+  const keys = await KeyRing.open({ store, adminKey, log, isMeantHere: (key) => isMeantFor(runtime.config, key) });
   const configKeyIds = (): string[] => keys.list().flatMap(({ id, source }) => (source === "config" ? id : []));
-  const audit = new AuditLog({ store, log, settings: () => fleet.config.audit, configKeyIds });
+  const audit = new AuditLog({ store, log, settings: () => runtime.config.audit, configKeyIds });
   const stop = new AbortController();
   setMaxListeners(0, stop.signal);
   const gateway: Gateway = {
-    fleet,
+    runtime,
     store,
     keys,
     audit,
@@ -90,7 +92,7 @@ export async function startGateway({
   keys.on("change", (id) => {
     if (keys.current(id)) return;
     gateway.admission.forget(id);
-    fleet.release(id);
+    runtime.servers.release(id);
   });
 
   const noteConfig = followConfig(gateway);
@@ -122,14 +124,17 @@ export async function startGateway({
   const markStarted = (): void => {
     isStarting = false;
   };
-  waitFor(fleet.startAll(), { timeoutSeconds: PATIENCE_SECONDS, signal: stop.signal }).then(markStarted, markStarted);
+  waitFor(runtime.servers.startAll(), { timeoutSeconds: PATIENCE_SECONDS, signal: stop.signal }).then(
+    markStarted,
+    markStarted,
+  );
 
   return {
     ...gateway,
     url: `http://${isIPv6(host) ? `[${host}]` : host}:${(server.address() as AddressInfo).port}`,
     close,
     reload(next) {
-      const restarted = fleet.reload(next);
+      const restarted = runtime.reload(next);
       applyConfig(next);
       void noteConfig();
       return restarted;
@@ -138,14 +143,14 @@ export async function startGateway({
 }
 
 async function shutDown(
-  { fleet, keys, audit, store, admission }: Gateway,
+  { runtime, keys, audit, store, admission }: Gateway,
   server: Server,
   hurry?: AbortSignal,
 ): Promise<void> {
   const isQuiet = (): boolean => admission.openRequests === 0 && admission.callsInFlight === 0;
   server.close();
   await pollUntil(() => isQuiet() || hurry?.aborted === true, LIMITS.drainSeconds * 1000);
-  await fleet.close();
+  await runtime.close();
   await pollUntil(isQuiet, LAST_ANSWERS_MS);
   server.closeAllConnections();
   await keys.close();

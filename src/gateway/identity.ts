@@ -1,4 +1,4 @@
-import type { KeyPermissions } from "../policy/keys.ts";
+import type { KeyPermissions } from "../policy/grant.ts";
 
 /** Who a key stands for. It never changes: an update of the key makes a new one. */
 export interface Identity {

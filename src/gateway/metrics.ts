@@ -46,8 +46,8 @@ const FAMILIES: readonly Family[] = [
     name: "toolrack_server_state",
     type: "gauge",
     help: "1 for the state that a server is in, and 0 for the others.",
-    read: ({ fleet }) =>
-      fleet
+    read: ({ runtime }) =>
+      runtime.servers
         .status()
         .flatMap((now) =>
           SERVER_STATES.map((state) => ({ labels: { server: now.name, state }, value: Number(state === now.state) })),
@@ -57,7 +57,8 @@ const FAMILIES: readonly Family[] = [
     name: "toolrack_server_restarts_total",
     type: "counter",
     help: "How often a server has connected again, after losing its connection or being told to restart.",
-    read: ({ fleet }) => fleet.status().map(({ name, restarts }) => ({ labels: { server: name }, value: restarts })),
+    read: ({ runtime }) =>
+      runtime.servers.status().map(({ name, restarts }) => ({ labels: { server: name }, value: restarts })),
   },
   {
     name: "toolrack_audit_dropped_rows_total",

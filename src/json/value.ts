@@ -25,3 +25,11 @@ export function mapLeaves(value: unknown, change: (leaf: unknown, key: string) =
   for (const name of Object.keys(copy)) copy[name] = mapLeaves(copy[name], change, name);
   return copy;
 }
+
+/** For comparing values that differ only in the order of their members. Stored fingerprints depend on this order. */
+export function withSortedKeys(value: unknown): unknown {
+  if (Array.isArray(value)) return value.map(withSortedKeys);
+  if (!isObject(value)) return value;
+  const keys = Object.keys(value).sort();
+  return Object.fromEntries(keys.map((key) => [key, withSortedKeys(value[key])]));
+}

@@ -1,21 +1,23 @@
 import type { CallToolResult } from "@modelcontextprotocol/client";
 import { stringifyJson } from "../json/exact.ts";
+import type { JsonObject } from "../json/value.ts";
 import { isObject } from "../json/value.ts";
 import { head } from "./characters.ts";
 import { CUT_KEY, type Cut, noteOn, type Reader } from "./note.ts";
-import { newOutputId, type Shelf } from "./shelf.ts";
+import { newOutputId, type OutputStore } from "./store.ts";
 
-/** The text of a text block, or of an embedded resource. */
+/** The text of a text block, or of a resource. A host reads a `ui://` resource and no model does, so it has none. */
 function textIn(block: unknown): string | undefined {
   const part = isObject(block) && isObject(block.resource) ? block.resource : block;
-  return isObject(part) && typeof part.text === "string" ? part.text : undefined;
+  if (!isObject(part) || (typeof part.uri === "string" && /^ui:\/\//i.test(part.uri))) return undefined;
+  return typeof part.text === "string" ? part.text : undefined;
 }
 
-/** Whatever is taken out of the result is on the shelf before it returns. Images and the like stay in it. */
+/** Whatever is taken out of the result is in the store before it returns. Images and the like stay in it. */
 export async function cutResult(
   result: CallToolResult,
   limit: number,
-  shelf: Shelf,
+  outputs: OutputStore,
   reader: Reader,
 ): Promise<CallToolResult> {
   const { structuredContent, ...rest } = result;
@@ -27,7 +29,7 @@ export async function cutResult(
 
   const keep = async (text: string): Promise<string> => {
     const id = newOutputId();
-    await shelf.save(id, text);
+    await outputs.save(id, text);
     return id;
   };
   const shown = head(whole, limit);
@@ -42,4 +44,66 @@ export async function cutResult(
     content: [...content, { type: "text", text: noteOn(cut, reader) }],
     _meta: { ...result._meta, [CUT_KEY]: cut },
   };
+}
+
+export async function cutResource(
+  result: JsonObject,
+  limit: number,
+  outputs: OutputStore,
+  reader: Reader,
+): Promise<JsonObject> {
+  const contents = Array.isArray(result.contents) ? result.contents.filter(isObject) : [];
+  const cut = await cutBlocks(contents, limit, outputs);
+  if (!cut) return result;
+  const { uri } = contents.find((block) => textIn(block) !== undefined) ?? {};
+  const note = { uri, mimeType: "text/plain", text: noteOn(cut.cut, reader, "") };
+  return { ...result, contents: [...cut.blocks.filter(isObject), note], _meta: withCut(result, cut.cut) };
+}
+
+export async function cutPrompt(
+  result: JsonObject,
+  limit: number,
+  outputs: OutputStore,
+  reader: Reader,
+): Promise<JsonObject> {
+  const messages = Array.isArray(result.messages) ? result.messages.filter(isObject) : [];
+  const cut = await cutBlocks(
+    messages.map(({ content }) => content),
+    limit,
+    outputs,
+  );
+  if (!cut) return result;
+  const kept = messages
+    .map((message, index) => ({ ...message, content: cut.blocks[index] }))
+    .filter(({ content }) => content);
+  const note = { role: "user", content: { type: "text", text: noteOn(cut.cut, reader, "") } };
+  return { ...result, messages: [...kept, note], _meta: withCut(result, cut.cut) };
+}
+
+/** Each block keeps its place and its form. One whose text lies wholly past the limit becomes `undefined`. */
+async function cutBlocks(
+  all: readonly unknown[],
+  limit: number,
+  outputs: OutputStore,
+): Promise<{ blocks: unknown[]; cut: Cut } | undefined> {
+  const whole = all.flatMap((block) => textIn(block) ?? []).join("\n");
+  if (whole.length <= limit) return undefined;
+  const id = newOutputId();
+  await outputs.save(id, whole);
+  const shown = head(whole, limit).length;
+  let start = 0;
+  const blocks = all.map((block) => {
+    const full = textIn(block);
+    if (full === undefined || !isObject(block)) return block;
+    const room = shown - start;
+    start += full.length + 1;
+    if (room <= 0) return undefined;
+    const text = full.slice(0, room);
+    return isObject(block.resource) ? { ...block, resource: { ...block.resource, text } } : { ...block, text };
+  });
+  return { blocks, cut: { text: { id, shown, total: whole.length } } };
+}
+
+function withCut({ _meta }: JsonObject, cut: Cut): JsonObject {
+  return { ...(isObject(_meta) && _meta), [CUT_KEY]: cut };
 }

@@ -2,11 +2,11 @@ import { createHash } from "node:crypto";
 import { mkdir, readdir, readFile, rm, stat, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { toolrackHome } from "../config/home.ts";
-import { expiredBefore, type Kept, overLimits, type Shelf } from "./shelf.ts";
+import { expiredBefore, type Kept, type OutputStore, overLimits } from "./store.ts";
 
 /** Under the home, for callers that have no gateway. Text is kept as JSON, which holds even half a character. */
-export function fileShelf(holder: string, folder = join(toolrackHome(), "outputs")): Shelf {
-  const prefix = `${createHash("sha256").update(holder).digest("hex").slice(0, 16)}-`;
+export function fileOutputs(scope: string, folder = join(toolrackHome(), "outputs")): OutputStore {
+  const prefix = `${createHash("sha256").update(scope).digest("hex").slice(0, 16)}-`;
   return {
     async save(id, text) {
       await mkdir(folder, { recursive: true, mode: 0o700 });

@@ -20,12 +20,16 @@ export function byCommand(flags = ""): Reader {
   return (id, offset) => `toolrack output ${id} --offset ${offset}${flags}`;
 }
 
-export function noteOn({ text, structured }: Cut, reader: Reader): string {
+export function noteOn(
+  { text, structured }: Cut,
+  reader: Reader,
+  opening = "The tool has run; do not call it again for this.\n",
+): string {
   const parts = [
     text && `Output truncated: ${text.shown} of ${text.total} characters. For the rest: ${reader(text.id, text.shown)}`,
     structured && `Its structuredContent was left out. To read it: ${reader(structured, 0)}`,
   ];
-  return `[The tool has run; do not call it again for this.\n${parts.filter(Boolean).join("\n")}\n]`;
+  return `[${opening}${parts.filter(Boolean).join("\n")}\n]`;
 }
 
 export function cutOf(result: CallToolResult): Cut | undefined {

@@ -4,29 +4,29 @@ import fc from "fast-check";
 import { expect, it } from "vitest";
 import { scratch } from "../../test/support/scratch.ts";
 import { cutResult } from "./cut.ts";
-import { fileShelf } from "./files.ts";
+import { fileOutputs } from "./files.ts";
 import { byTool, cutOf } from "./note.ts";
 import { readOutput } from "./read.ts";
-import { newOutputId, OUTPUT_LIMITS, overLimits } from "./shelf.ts";
+import { newOutputId, OUTPUT_LIMITS, overLimits } from "./store.ts";
 
 const kept = async (text: string) => {
-  const [shelf, id] = [fileShelf("a", scratch()), newOutputId()];
-  await shelf.save(id, text);
-  return (options: object) => readOutput(shelf, id, options);
+  const [outputs, id] = [fileOutputs("a", scratch()), newOutputId()];
+  await outputs.save(id, text);
+  return (options: object) => readOutput(outputs, id, options);
 };
 
 it("gives back the whole text in pieces that each hold whole characters", async () => {
-  const shelf = fileShelf("a", scratch());
+  const outputs = fileOutputs("a", scratch());
   const characters = fc.array(fc.constantFrom("a", "\n", "\0", "e\u0301", "😀", "🇳🇴", "👩‍👩‍👧"), {
     minLength: 13,
     maxLength: 40,
   });
   const property = fc.asyncProperty(characters, fc.integer({ min: 1, max: 12 }), async (parts, limit) => {
-    const result = await cutResult({ content: [{ type: "text", text: parts.join("") }] }, limit, shelf, byTool);
+    const result = await cutResult({ content: [{ type: "text", text: parts.join("") }] }, limit, outputs, byTool);
     const { id, shown } = cutOf(result).text;
     const pieces = [result.content[0].text];
     for (let offset = shown; offset !== undefined; ) {
-      const page = await readOutput(shelf, id, { offset, maxOutputChars: limit });
+      const page = await readOutput(outputs, id, { offset, maxOutputChars: limit });
       pieces.push(page.text);
       offset = page.next;
     }
@@ -37,21 +37,21 @@ it("gives back the whole text in pieces that each hold whole characters", async 
   await fc.assert(property, { numRuns: 40 });
 });
 
-it("keeps images in the result, and a large structuredContent on the shelf", async () => {
-  const shelf = fileShelf("a", scratch());
+it("keeps images in the result, and a large structuredContent on the outputs", async () => {
+  const outputs = fileOutputs("a", scratch());
   const image = { type: "image", data: "AAAA", mimeType: "image/png" } as const;
   const structuredContent = { rows: "x".repeat(50) };
   const result = await cutResult(
     { content: [{ type: "text", text: "ok" }, image], structuredContent },
     20,
-    shelf,
+    outputs,
     byTool,
   );
   expect([result.content.slice(0, 2), result.structuredContent]).toEqual([
     [{ type: "text", text: "ok" }, image],
     undefined,
   ]);
-  expect(JSON.parse((await readOutput(shelf, cutOf(result).structured, {})).text)).toEqual(structuredContent);
+  expect(JSON.parse((await readOutput(outputs, cutOf(result).structured, {})).text)).toEqual(structuredContent);
 });
 
 it("finds lines, with their offsets, a page at a time", async () => {
@@ -71,14 +71,14 @@ it("refuses a bad offset, and a pattern that is broken or would never end", asyn
 
 it("keeps an output for its owner alone, and only for a day", async () => {
   const folder = scratch();
-  const [shelf, id] = [fileShelf("a", folder), newOutputId()];
-  await shelf.save(id, "text");
+  const [outputs, id] = [fileOutputs("a", folder), newOutputId()];
+  await outputs.save(id, "text");
   const file = join(folder, readdirSync(folder)[0]);
-  expect([statSync(file).mode & 0o777, await fileShelf("b", folder).load(id)]).toEqual([0o600, undefined]);
-  await expect(readOutput(shelf, `../${id}`, {})).rejects.toMatchObject({ code: "not_found" });
+  expect([statSync(file).mode & 0o777, await fileOutputs("b", folder).load(id)]).toEqual([0o600, undefined]);
+  await expect(readOutput(outputs, `../${id}`, {})).rejects.toMatchObject({ code: "not_found" });
   utimesSync(file, 0, 0);
-  expect(await shelf.load(id)).toBeUndefined();
-  await fileShelf("b", folder).save(newOutputId(), "other");
+  expect(await outputs.load(id)).toBeUndefined();
+  await fileOutputs("b", folder).save(newOutputId(), "other");
   expect(readdirSync(folder)).toHaveLength(1);
 });
 

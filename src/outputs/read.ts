@@ -1,7 +1,7 @@
 import { runInNewContext } from "node:vm";
 import { messageOf, ToolrackError } from "../errors/index.ts";
 import { boundary, endOfPiece } from "./characters.ts";
-import { isOutputId, OUTPUT_LIMITS, type Shelf } from "./shelf.ts";
+import { isOutputId, OUTPUT_LIMITS, type OutputStore } from "./store.ts";
 
 const GREP_MS = 500;
 const LONGEST_PATTERN = 1000;
@@ -26,11 +26,11 @@ export interface OutputPage {
 }
 
 export async function readOutput(
-  shelf: Shelf,
+  outputs: OutputStore,
   id: string,
   { offset = 0, grep, maxOutputChars }: OutputOptions,
 ): Promise<OutputPage> {
-  const whole = isOutputId(id) ? await shelf.load(id) : undefined;
+  const whole = isOutputId(id) ? await outputs.load(id) : undefined;
   if (whole === undefined) {
     throw new ToolrackError(
       "not_found",

@@ -1,6 +1,6 @@
 import { Globs } from "../config/glob.ts";
 import type { Config } from "../config/model.ts";
-import type { KeyPermissions } from "./keys.ts";
+import type { KeyPermissions } from "./grant.ts";
 
 /** The models that someone may use: those that every one of its limits allows. */
 export interface ModelGrant {
@@ -10,7 +10,7 @@ export interface ModelGrant {
 interface Limit {
   readonly models: Globs;
   /** As a message names them: `agent review`. */
-  readonly holder: string;
+  readonly grantee: string;
   /** How an operator grants more. */
   readonly advice: string;
 }
@@ -19,15 +19,15 @@ interface Limit {
 export function modelsOfAgent({ agents }: Config, agent: string | undefined): ModelGrant {
   if (agent === undefined) return { limits: [] };
   const advice = `An operator grants models in agents.${agent}.models of the config, such as ["*"] for all.`;
-  return { limits: [{ models: new Globs(agents.get(agent)?.models ?? []), holder: `agent ${agent}`, advice }] };
+  return { limits: [{ models: new Globs(agents.get(agent)?.models ?? []), grantee: `agent ${agent}`, advice }] };
 }
 
 /** A key with both an agent and a list of models has only what both allow. One with neither has none. */
-export function modelsOfKey(holder: string, { agent, models }: KeyPermissions, config: Config): ModelGrant {
+export function modelsOfKey(grantee: string, { agent, models }: KeyPermissions, config: Config): ModelGrant {
   const ofAgent = modelsOfAgent(config, agent);
   if (agent !== undefined && !models) return ofAgent;
   const advice = "An operator grants models with: toolrack keys update KEY --model NAME";
-  return { limits: [...ofAgent.limits, { models: new Globs(models ?? []), holder, advice }] };
+  return { limits: [...ofAgent.limits, { models: new Globs(models ?? []), grantee, advice }] };
 }
 
 export function hasEveryModel({ limits }: ModelGrant): boolean {
@@ -36,11 +36,11 @@ export function hasEveryModel({ limits }: ModelGrant): boolean {
 
 export function whyNoModels({ limits }: ModelGrant): string | undefined {
   const limit = limits.find(({ models }) => models.patterns.length === 0);
-  return limit && `${limit.holder} has no grant for any model. ${limit.advice}`;
+  return limit && `${limit.grantee} has no grant for any model. ${limit.advice}`;
 }
 
 /** The one rule behind both the list of models and a request for one. */
 export function whyNotModel({ limits }: ModelGrant, model: string): string | undefined {
   const limit = limits.find(({ models }) => models.match(model) === undefined);
-  return limit && `${limit.holder} has no grant for the model ${model}. ${limit.advice}`;
+  return limit && `${limit.grantee} has no grant for the model ${model}. ${limit.advice}`;
 }

@@ -1,75 +1,191 @@
-import { EventEmitter, setMaxListeners } from "node:events";
+/** The library: a rack, and each caller's view of it. */
+
+import { randomUUID } from "node:crypto";
+import { EventEmitter } from "node:events";
+import type { CallEnvironment } from "../call/call.ts";
+import { list, PATIENCE_SECONDS, readPage, search } from "../call/listing.ts";
+import type { Middleware } from "../call/middleware.ts";
+import { loadMiddleware } from "../call/middleware.ts";
+import { callTool } from "../call/pipeline.ts";
+import type { CallSummary } from "../call/record.ts";
+import { rowOf } from "../call/record.ts";
+import { describeTool } from "../call/resolve.ts";
+import { Runtime } from "../call/runtime.ts";
+import { redactValues } from "../call/shape.ts";
+import { toolOf } from "../catalog/catalog.ts";
 import { homeLogger } from "../config/home-log.ts";
 import { loadConfig } from "../config/load.ts";
 import type { Config } from "../config/model.ts";
+import { checkGlobs, checkLimit, checkMode, checkName, checkOptions, checkTimeout } from "../config/options.ts";
+import { messageOf, ToolrackError } from "../errors/index.ts";
 import type { Logger } from "../log/logger.ts";
-import { grantOfAgent } from "../policy/agents.ts";
+import type { Redact } from "../log/redact.ts";
+import { fileOutputs } from "../outputs/files.ts";
+import type { Principal } from "../policy/grant.ts";
+import { exposureOf, grantOfAgent, keptToTools, principalOf } from "../policy/grant.ts";
+import type { BuiltinTool } from "../servers/function-tools.ts";
+import { BUILTIN } from "../servers/function-tools.ts";
+import type { RegistryOptions } from "../servers/registry.ts";
+import type { ClientChannel } from "../upstream/client-channel.ts";
+import { FORMS } from "../upstream/client-channel.ts";
 import type { ServerStatus } from "../upstream/status.ts";
 import { waitFor } from "../upstream/wait.ts";
-import type { Approver } from "./approvals.ts";
-import { Fleet, type FleetOptions } from "./fleet.ts";
-import { PATIENCE_SECONDS } from "./lookup.ts";
-import { checkOptions } from "./options.ts";
-import type { BuiltinTool, Rack, RackEvents, RackOptions, View, ViewOptions } from "./types.ts";
-import { createView } from "./view.ts";
+import { viewApprovals } from "./approvals.ts";
+import type {
+  CallOptions,
+  CallRecord,
+  ElicitRequest,
+  OnApproval,
+  Rack,
+  RackEvents,
+  RackOptions,
+  View,
+  ViewOptions,
+} from "./types.ts";
 
 export async function openRack(options: RackOptions = {}): Promise<Rack> {
-  checkOptions("openRack", options, ["config", "logger", "start", "elicitation", "onApproval"]);
+  checkOptions("openRack", options, ["config", "logger", "start", "elicitation", "onApproval", "stubs"]);
+  const { elicitation, onApproval, stubs } = options;
   const config = await loadConfig({ config: options.config });
-  const rack = new LocalRack(config, options.logger ?? homeLogger(), {
-    elicits: options.elicitation,
-    onApproval: options.onApproval,
-  });
-  for (const warning of rack.fleet.config.warnings) rack.fleet.log.warn({ warning }, "the config may not mean this");
+  await loadMiddleware(config);
+  const rack = new LocalRack(config, options.logger ?? homeLogger(), { elicits: elicitation, onApproval, stubs });
+  for (const warning of config.warnings) rack.runtime.log.warn({ warning }, "the config may not mean this");
   if (options.start !== "on-demand") {
-    await waitFor(rack.fleet.startAll(), { timeoutSeconds: PATIENCE_SECONDS }).catch(() => {});
+    await waitFor(rack.runtime.servers.startAll(), { timeoutSeconds: PATIENCE_SECONDS }).catch(() => {});
   }
   return rack;
 }
 
 export class LocalRack extends EventEmitter<RackEvents> implements Rack {
-  readonly fleet: Fleet;
-  readonly #closing = new AbortController();
-  readonly #approver: Approver | undefined;
+  readonly runtime: Runtime;
+  readonly #onApproval: OnApproval | undefined;
 
   constructor(
     config: Config,
     logger: Logger,
-    { onApproval, ...options }: FleetOptions & Pick<RackOptions, "onApproval"> = {},
+    { onApproval, ...options }: RegistryOptions & Pick<RackOptions, "onApproval"> = {},
   ) {
     super();
-    setMaxListeners(0, this.#closing.signal);
-    this.#approver = onApproval && { onApproval, closing: this.#closing.signal };
-    this.fleet = new Fleet(config, logger, options);
-    this.fleet.on("server", (status) => this.emit("server", status));
-    this.fleet.on("tools", ({ server }) => this.emit("tools", { server }));
+    this.#onApproval = onApproval;
+    this.runtime = new Runtime(config, logger, options);
+    this.runtime.servers.on("server", (status) => this.emit("server", status));
+    this.runtime.servers.on("tools", ({ server }) => this.emit("tools", { server }));
   }
 
   view(options: ViewOptions = {}): View {
-    checkOptions("view", options, ["agent", "mode"]);
-    return createView(
-      this.fleet,
-      grantOfAgent(this.fleet.config, options.agent),
-      options.mode ?? "act",
-      this.#approver,
-    );
+    checkOptions("view", options, ["agent", "mode", "tools"]);
+    const { runtime } = this;
+    const whole = grantOfAgent(runtime.config, options.agent);
+    const grant = "tools" in options ? keptToTools(whole, checkGlobs(options.tools, runtime.config)) : whole;
+    const questionScope = randomUUID();
+    let principal = principalOf(grant, checkMode(options.mode ?? "act"), questionScope);
+    const environment: CallEnvironment = {
+      principal: () => principal,
+      outputs: fileOutputs,
+      approvals: this.#onApproval && viewApprovals(runtime, this.#onApproval),
+      record: (call) => this.#announce(principal, call),
+    };
+
+    return {
+      get mode() {
+        return principal.mode;
+      },
+      setMode(mode) {
+        principal = principalOf(grant, checkMode(mode), questionScope);
+        return principal.mode;
+      },
+      exposure: async () => exposureOf(runtime.config, grant),
+      async list({ server, wait = true } = {}) {
+        const { entries } = await list(runtime, environment, { server, patienceSeconds: wait ? undefined : 0 });
+        return entries.map(toolOf);
+      },
+      search: async (query, { limit, server } = {}) =>
+        (await search(runtime, environment, query, { limit, server })).map(toolOf),
+      describe: async (tool) => toolOf(await describeTool(runtime, environment, checkName(tool))),
+      output: (id, page = {}) => readPage(runtime, environment, id, page),
+      async call(tool, args = {}, { signal, onProgress, onElicit, timeoutSeconds, maxOutputChars } = {}) {
+        checkTimeout(timeoutSeconds);
+        checkLimit("maxOutputChars", maxOutputChars, 0);
+        const client = onElicit && answeringForms(onElicit, runtime.redact);
+        return callTool(runtime, environment, checkName(tool), args, {
+          signal,
+          onProgress,
+          client,
+          timeoutSeconds,
+          maxOutputChars,
+        });
+      },
+    };
+  }
+
+  use(middleware: Middleware): () => void {
+    if (typeof middleware !== "function")
+      throw new ToolrackError("usage", "use takes a function: (call, next) => result.");
+    const { runtime } = this;
+    runtime.requireOpen();
+    // A function of its own, so that removing it leaves another use of the same middleware.
+    const added: Middleware = (call, next) => middleware(call, next);
+    runtime.middleware = [...runtime.middleware, added];
+    return () => {
+      runtime.middleware = runtime.middleware.filter((other) => other !== added);
+    };
   }
 
   register<Args>(tool: BuiltinTool<Args>): () => void {
-    this.fleet.requireOpen();
-    return this.fleet.builtins.add(tool as BuiltinTool);
+    this.runtime.requireOpen();
+    return this.runtime.servers.functionsOf(BUILTIN).add(tool as BuiltinTool);
   }
 
   status(): ServerStatus[] {
-    return this.fleet.status();
+    return this.runtime.servers.status();
   }
 
   close(): Promise<void> {
-    this.#closing.abort();
-    return this.fleet.close();
+    return this.runtime.close();
   }
 
   [Symbol.asyncDispose](): Promise<void> {
     return this.close();
   }
+
+  /** A listener that throws must neither hide the result of a tool that has run, nor keep it from the next listener. */
+  #announce({ grant, mode }: Principal, call: CallSummary): void {
+    if (this.listenerCount("call") === 0) return;
+    const row = rowOf(this.runtime, { keyId: "", keyName: "", agent: grant.agent, door: "library", mode }, call);
+    const record: CallRecord = Object.freeze({
+      time: new Date(row.time).toISOString(),
+      agent: row.agent ?? null,
+      door: row.door,
+      mode: row.mode,
+      server: row.server ?? null,
+      tool: row.tool,
+      decision: row.decision,
+      outcome: row.outcome,
+      reason: row.reason ?? null,
+      duration_ms: row.durationMs,
+      argument_bytes: row.argumentBytes,
+      result_bytes: row.resultBytes,
+      arguments: row.arguments ?? null,
+    });
+    const warn = (error: unknown): void => this.runtime.log.warn({ cause: messageOf(error) }, "a call listener threw");
+    for (const listener of this.rawListeners("call")) (async () => listener.call(this, record))().catch(warn);
+  }
+}
+
+/** Lets the host answer a server's forms. A field that an accepted form leaves out gets its default. */
+function answeringForms(onElicit: NonNullable<CallOptions["onElicit"]>, redact: Redact): ClientChannel {
+  return {
+    capabilities: FORMS,
+    logLevel: undefined,
+    round: undefined,
+    log: () => {},
+    async ask({ params = {} }, signal) {
+      const request = params as ElicitRequest;
+      const answer = await onElicit(redactValues(request, redact), { signal });
+      if (answer.action !== "accept") return { action: answer.action };
+      const defaults = Object.entries(request.requestedSchema.properties).map(([name, field]) => [name, field.default]);
+      const values = [...defaults, ...Object.entries(answer.content ?? {})];
+      return { ...answer, content: Object.fromEntries(values.filter(([, value]) => value !== undefined)) };
+    },
+  };
 }

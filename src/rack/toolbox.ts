@@ -1,9 +1,9 @@
+import type { ToolResult } from "../call/call.ts";
+import { errorResult, fixedTools, shownUpFront } from "../call/fixed-tools.ts";
 import type { ToolDefinition } from "../catalog/definition.ts";
 import { exposedName } from "../catalog/exposed-name.ts";
-import { messageOf, ToolrackError } from "../errors/index.ts";
 import type { JsonObject } from "../json/value.ts";
-import { fixedTool, fixedTools, runFixedTool, shownUpFront } from "./fixed-tools.ts";
-import type { CallOptions, ToolResult, View } from "./types.ts";
+import type { CallOptions, View } from "./types.ts";
 
 /** A view as a model meets it: names that providers accept, the fixed tools, and no failure that ends a loop. */
 export interface Toolbox {
@@ -24,23 +24,12 @@ export function toolboxOf(view: View): Toolbox {
       return [...shown, ...fixedTools(exposure).map(({ definition }) => structuredClone(definition))];
     },
     async call(name, args, options) {
-      const fixed = fixedTool(name);
       try {
-        if (!fixed) return await view.call({ exposed: name }, (args ?? {}) as JsonObject, options);
-        return await runFixedTool(
-          fixed,
-          { ...view, call: (tool, given) => view.call(tool, given, options) },
-          args ?? {},
-        );
+        return await view.call({ exposed: name }, (args ?? {}) as JsonObject, options);
       } catch (error) {
         if (options?.signal?.aborted) throw error;
         return errorResult(error);
       }
     },
   };
-}
-
-export function errorResult(error: unknown): ToolResult {
-  const code = error instanceof ToolrackError ? error.code : "internal";
-  return { content: [{ type: "text", text: messageOf(error) }], isError: true, _meta: { "toolrack/error": { code } } };
 }

@@ -1,15 +1,16 @@
 import type { EventEmitter } from "node:events";
-import type { CallToolResult, ElicitRequestFormParams, ElicitResult, Progress } from "@modelcontextprotocol/client";
+import type { ElicitRequestFormParams, ElicitResult, Progress } from "@modelcontextprotocol/client";
+import type { ToolResult } from "../call/call.ts";
+import type { Middleware } from "../call/middleware.ts";
 import type { Tool } from "../catalog/catalog.ts";
-import type { InputSchema } from "../catalog/definition.ts";
 import type { Mode } from "../config/model.ts";
 import type { ConfigInput } from "../config/schema.ts";
 import type { Logger } from "../log/logger.ts";
 import type { OutputOptions, OutputPage } from "../outputs/read.ts";
-import type { Exposure } from "../policy/exposure.ts";
+import type { Exposure } from "../policy/grant.ts";
+import type { BuiltinTool, Stubs } from "../servers/function-tools.ts";
 import type { ServerStatus } from "../upstream/status.ts";
 
-export type ToolResult = CallToolResult;
 export type ElicitRequest = ElicitRequestFormParams;
 export type { ElicitResult, Progress };
 
@@ -24,6 +25,8 @@ export interface RackOptions {
   readonly elicitation?: boolean | undefined;
   /** Decides the calls that an `ask` rule holds. Without it, they are refused. */
   readonly onApproval?: OnApproval | undefined;
+  /** Functions that take the place of servers of the config, under the same policy. For tests of an agent. */
+  readonly stubs?: Stubs | undefined;
 }
 
 export interface ApprovalRequest {
@@ -43,6 +46,8 @@ export interface ViewOptions {
   /** An agent of the config. Without one, the view is the operator's own and has every tool. */
   readonly agent?: string | undefined;
   readonly mode?: Mode | undefined;
+  /** Globs over `server:tool`. The view has only those of its agent's tools that match one. */
+  readonly tools?: readonly string[];
 }
 
 export interface ListOptions {
@@ -90,25 +95,29 @@ export interface View {
   exposure(): Promise<Exposure>;
 }
 
-export interface BuiltinContext {
-  /** Fires when the caller aborts, the deadline passes or the rack closes. */
-  readonly signal: AbortSignal;
-  onProgress(progress: Progress): void;
-}
-
-/** A tool of the host's own. Its id is `builtin:NAME`. */
-export interface BuiltinTool<Args = Record<string, unknown>> {
-  readonly name: string;
-  readonly description?: string;
-  readonly inputSchema?: InputSchema;
-  /** Allows it in plan mode. */
-  readonly readOnly?: boolean;
-  readonly timeoutSeconds?: number;
-  /** Text becomes a text result, and whatever is thrown a result with `isError`. */
-  run(args: Args, context: BuiltinContext): string | ToolResult | Promise<string | ToolResult>;
+/** A finished call or a refusal, with the fields of a gateway's audit row but for its id and key. */
+export interface CallRecord {
+  /** ISO 8601. */
+  readonly time: string;
+  readonly agent: string | null;
+  readonly door: string;
+  readonly mode: Mode;
+  readonly server: string | null;
+  /** The tool's own name, without its server. */
+  readonly tool: string;
+  readonly decision: "allow" | "deny";
+  /** `ok`, `tool_error` or an error code. */
+  readonly outcome: string;
+  readonly reason: string | null;
+  readonly duration_ms: number;
+  readonly argument_bytes: number;
+  readonly result_bytes: number;
+  /** JSON text, for the tools that the config's `audit.arguments` names. */
+  readonly arguments: string | null;
 }
 
 export interface RackEvents {
+  call: [record: CallRecord];
   /** A server entered another state. */
   server: [status: ServerStatus];
   /** A server's tools, or the built-in ones, changed. */
@@ -117,6 +126,8 @@ export interface RackEvents {
 
 export interface Rack extends EventEmitter<RackEvents>, AsyncDisposable {
   view(options?: ViewOptions): View;
+  /** Adds a step to every call, inside those added before. Returns a function that removes it again. */
+  use(middleware: Middleware): () => void;
   /** Returns a function that removes the tool again. */
   register<Args = Record<string, unknown>>(tool: BuiltinTool<Args>): () => void;
   status(): ServerStatus[];

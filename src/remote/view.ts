@@ -1,19 +1,20 @@
+import type { ToolResult } from "../call/call.ts";
 import type { Tool } from "../catalog/catalog.ts";
 import { asSent } from "../catalog/json-arguments.ts";
 import type { ListedTool } from "../catalog/listing.ts";
 import type { Environment, Mode } from "../config/model.ts";
+import { checkMode, checkName, checkOptions, checkTimeout } from "../config/options.ts";
 import { ToolrackError } from "../errors/index.ts";
 import type { JsonObject } from "../json/value.ts";
 import type { Logger } from "../log/logger.ts";
 import { byTool, withNote } from "../outputs/note.ts";
 import type { OutputPage } from "../outputs/read.ts";
-import type { Exposure } from "../policy/exposure.ts";
-import { checkMode, checkName, checkOptions, checkTimeout } from "../rack/options.ts";
-import type { Progress, ToolRef, ToolResult, View, ViewOptions } from "../rack/types.ts";
+import type { Exposure } from "../policy/grant.ts";
+import type { Progress, ToolRef, View, ViewOptions } from "../rack/types.ts";
 import { type GatewayAddress, gatewayFromEnvironment } from "./environment.ts";
 import { askGateway, GatewayError, type GatewayRequest } from "./http.ts";
 
-export interface RemoteOptions extends ViewOptions {
+export interface RemoteOptions extends Omit<ViewOptions, "tools"> {
   /** Without `url` and `key`, they come from the environment, as for the CLI. */
   readonly url?: string | undefined;
   readonly key?: string | undefined;

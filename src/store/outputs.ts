@@ -1,4 +1,4 @@
-import { expiredBefore, overLimits, type Shelf } from "../outputs/shelf.ts";
+import { expiredBefore, type OutputStore, overLimits } from "../outputs/store.ts";
 import { ownedBy, type Scope, visibleTo } from "./configs.ts";
 import type { Database } from "./database.ts";
 
@@ -21,7 +21,7 @@ export class OutputTable {
     this.#database = database;
   }
 
-  shelfOf(keyId: string): Shelf {
+  of(keyId: string): OutputStore {
     return { save: (id, text) => this.#save(keyId, id, JSON.stringify(text)), load: (id) => this.#load(keyId, id) };
   }
 

@@ -1,8 +1,8 @@
 import type { JSONRPCMessage, JSONRPCRequest } from "@modelcontextprotocol/client";
 import { messageOf } from "../errors/index.ts";
 import type { JsonObject } from "../json/value.ts";
+import { type ClientChannel, canAnswer, isQuestion } from "./client-channel.ts";
 import type { Link } from "./link.ts";
-import { canAnswer, isQuestion, type Relay } from "./relay.ts";
 
 /** A server may work on after a cancellation, and what it says then is still that caller's. */
 const AFTERMATH_MS = 30_000;
@@ -10,19 +10,19 @@ const MAX_OPEN_QUESTIONS = 256;
 
 export interface Sender {
   /** Who the request is for. Toolrack's own requests have nobody. */
-  readonly owner?: string | undefined;
-  readonly relay?: Relay | undefined;
+  readonly questionScope?: string | undefined;
+  readonly client?: ClientChannel | undefined;
 }
 
 /**
  * Routes a server's questions and log messages to clients. They do not say which call they belong to, so they are
- * passed on only while all the calls under way have one owner.
+ * passed on only while all the calls under way have one scope.
  */
 export class Callers {
   readonly #link: Link;
   readonly #underWay: () => Sender[];
   readonly #abandonedAt = new Map<string, number>();
-  readonly #questions = new Map<string, { owner: string | undefined; withdraw: AbortController }>();
+  readonly #questions = new Map<string, { questionScope: string | undefined; withdraw: AbortController }>();
 
   constructor(link: Link, underWay: () => Sender[]) {
     this.#link = link;
@@ -40,32 +40,33 @@ export class Callers {
     if (message.method === "notifications/cancelled") this.#questions.get(String(params.requestId))?.withdraw.abort();
     if (message.method !== "notifications/message") return false;
     this.#soleCaller()
-      .findLast(({ relay }) => relay?.logLevel !== undefined)
-      ?.relay?.log(params);
+      .findLast(({ client }) => client?.logLevel !== undefined)
+      ?.client?.log(params);
     return true;
   }
 
-  abandoned({ owner }: Sender): void {
+  abandoned({ questionScope }: Sender): void {
     this.#forgetOld();
-    if (owner !== undefined) this.#abandonedAt.set(owner, performance.now());
+    if (questionScope !== undefined) this.#abandonedAt.set(questionScope, performance.now());
   }
 
-  /** Withdraws an owner's open questions once that owner has no call under way. */
-  settled({ owner }: Sender): void {
-    if (this.#questions.size === 0 || this.#underWay().some((other) => other.owner === owner)) return;
-    for (const question of this.#questions.values()) if (question.owner === owner) question.withdraw.abort();
+  /** Withdraws a scope's open questions once it has no call under way. */
+  settled({ questionScope }: Sender): void {
+    if (this.#questions.size === 0 || this.#underWay().some((other) => other.questionScope === questionScope)) return;
+    for (const question of this.#questions.values())
+      if (question.questionScope === questionScope) question.withdraw.abort();
   }
 
   #soleCaller(): Sender[] {
     this.#forgetOld();
-    const calls = this.#underWay().filter(({ owner }) => owner !== undefined);
-    const owners = new Set([...calls.map(({ owner }) => owner), ...this.#abandonedAt.keys()]);
-    return owners.size === 1 ? calls : [];
+    const calls = this.#underWay().filter(({ questionScope }) => questionScope !== undefined);
+    const scopes = new Set([...calls.map(({ questionScope }) => questionScope), ...this.#abandonedAt.keys()]);
+    return scopes.size === 1 ? calls : [];
   }
 
   #forgetOld(): void {
-    for (const [owner, at] of this.#abandonedAt)
-      if (performance.now() - at > AFTERMATH_MS) this.#abandonedAt.delete(owner);
+    for (const [questionScope, at] of this.#abandonedAt)
+      if (performance.now() - at > AFTERMATH_MS) this.#abandonedAt.delete(questionScope);
   }
 
   async #answer(request: JSONRPCRequest): Promise<void> {
@@ -83,11 +84,12 @@ export class Callers {
         `Toolrack cannot tell which caller ${method} is for, since several share this server. See "isolation".`,
       );
     }
-    const { owner, relay } = calls.findLast((call) => call.relay && canAnswer(call.relay, { method, params })) ?? {};
-    if (!relay) throw Object.assign(new Error(`The caller does not support ${method}.`), { code: -32601 });
+    const { questionScope, client } =
+      calls.findLast((call) => call.client && canAnswer(call.client, { method, params })) ?? {};
+    if (!client) throw Object.assign(new Error(`The caller does not support ${method}.`), { code: -32601 });
     if (this.#questions.size >= MAX_OPEN_QUESTIONS) throw new Error(`${MAX_OPEN_QUESTIONS} requests are unanswered.`);
     const withdraw = new AbortController();
-    this.#questions.set(String(id), { owner, withdraw });
-    return relay.ask({ method, params }, withdraw.signal).finally(() => this.#questions.delete(String(id)));
+    this.#questions.set(String(id), { questionScope, withdraw });
+    return client.ask({ method, params }, withdraw.signal).finally(() => this.#questions.delete(String(id)));
   }
 }

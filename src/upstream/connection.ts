@@ -7,10 +7,10 @@ import type {
 } from "@modelcontextprotocol/client";
 import { ToolrackError } from "../errors/index.ts";
 import type { JsonObject } from "../json/value.ts";
+import type { ClientChannel } from "./client-channel.ts";
 import type { Agreement } from "./handshake.ts";
 import { CLIENT_INFO } from "./identity.ts";
 import type { Link, LinkContext } from "./link.ts";
-import type { Relay } from "./relay.ts";
 import { type RequestOptions, Requests, ServerError } from "./requests.ts";
 import { initialize } from "./stdio/initialize.ts";
 
@@ -20,7 +20,7 @@ const LISTEN_AGAIN_MS = 1000;
 
 export interface ConnectionContext extends LinkContext {
   /** Whether MCP clients stand behind the calls, to answer what a server asks. */
-  readonly relays: boolean;
+  readonly passesQuestions: boolean;
   /** What the handshake says that a server may ask for. */
   readonly offered: ClientCapabilities;
   onNotification(method: string, params: JsonObject): void;
@@ -81,7 +81,7 @@ export class Connection {
       "io.modelcontextprotocol/clientInfo": CLIENT_INFO,
       "io.modelcontextprotocol/clientCapabilities": {},
     };
-    const lists = this.#context.relays ? (["tools", "prompts", "resources"] as const) : (["tools"] as const);
+    const lists = this.#context.passesQuestions ? (["tools", "prompts", "resources"] as const) : (["tools"] as const);
     const changing = lists.filter((list) => this.capabilities[list]?.listChanged);
     if (changing.length === 0) return;
     const filter = Object.fromEntries(changing.map((list) => [`${list}ListChanged`, true]));
@@ -92,7 +92,7 @@ export class Connection {
 
   /** Rejects with `NotDelivered` or a coded error. */
   request(method: string, params: JsonObject, options: RequestOptions): Promise<JsonObject> {
-    return this.#requests.send(method, params, this.#envelopeFor(options.relay), options);
+    return this.#requests.send(method, params, this.#envelopeFor(options.client), options);
   }
 
   /** Asks to be told when a resource changes. Resolves to the function that ends that. */
@@ -147,12 +147,12 @@ export class Connection {
     });
   }
 
-  #envelopeFor(relay: Relay | undefined): JsonObject | undefined {
-    if (!this.#envelope || !relay) return this.#envelope;
+  #envelopeFor(client: ClientChannel | undefined): JsonObject | undefined {
+    if (!this.#envelope || !client) return this.#envelope;
     return {
       ...this.#envelope,
-      "io.modelcontextprotocol/clientCapabilities": relay.capabilities,
-      "io.modelcontextprotocol/logLevel": this.capabilities.logging && relay.logLevel,
+      "io.modelcontextprotocol/clientCapabilities": client.capabilities,
+      "io.modelcontextprotocol/logLevel": this.capabilities.logging && client.logLevel,
     };
   }
 

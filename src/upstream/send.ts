@@ -1,9 +1,9 @@
 import { messageOf, ToolrackError } from "../errors/index.ts";
 import { isObject, type JsonObject, nestsDeeperThan } from "../json/value.ts";
+import { canAnswer, type Question } from "./client-channel.ts";
 import { NotDelivered } from "./link.ts";
 import { MAX_MESSAGE_DEPTH } from "./oversize.ts";
 import { paramHeaders } from "./param-headers.ts";
-import { canAnswer, type Question } from "./relay.ts";
 import type { RequestOptions } from "./requests.ts";
 import type { Supervisor } from "./supervisor.ts";
 import { waitFor } from "./wait.ts";
@@ -37,7 +37,7 @@ async function send(
   return send(server, method, params, timeLeft(options, began), false);
 }
 
-export function callTool(
+export function sendToolCall(
   server: Supervisor,
   name: string,
   args: JsonObject,
@@ -56,7 +56,7 @@ export async function converse(
   options: RequestOptions,
 ): Promise<JsonObject> {
   const began = performance.now();
-  const clientsRound = server.connection?.isModern ? options.relay?.round : undefined;
+  const clientsRound = server.connection?.isModern ? options.client?.round : undefined;
   let result = await send(server, method, clientsRound ? { ...params, ...clientsRound } : params, options);
   for (let round = 1; result.resultType === "input_required" && !clientsRound; round += 1) {
     if (round === MAX_ROUNDS) throw new ToolrackError("server_error", `the server asked for input ${MAX_ROUNDS} times`);
@@ -67,14 +67,17 @@ export async function converse(
   return result;
 }
 
-async function gather(inputRequests: unknown, { relay, ...patience }: RequestOptions): Promise<JsonObject | undefined> {
+async function gather(
+  inputRequests: unknown,
+  { client, ...patience }: RequestOptions,
+): Promise<JsonObject | undefined> {
   const questions = Object.entries(inputRequests ?? {}) as [string, Question][];
   if (questions.length === 0) return undefined;
-  if (!relay || !questions.every(([, question]) => isObject(question) && canAnswer(relay, question))) {
+  if (!client || !questions.every(([, question]) => isObject(question) && canAnswer(client, question))) {
     throw new ToolrackError("server_error", "the server asks for input that this caller cannot give");
   }
   const withdraw = new AbortController();
-  const answers = questions.map(async ([key, question]) => [key, await relay.ask(question, withdraw.signal)]);
+  const answers = questions.map(async ([key, question]) => [key, await client.ask(question, withdraw.signal)]);
   try {
     return Object.fromEntries(await waitFor(Promise.all(answers), patience));
   } catch (error) {

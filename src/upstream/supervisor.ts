@@ -33,7 +33,7 @@ interface SupervisorContext extends ToolContext {
   readonly lock: Lock;
   onStatus(status: ServerStatus): void;
   /** Whether the server's questions are passed on to MCP clients. */
-  readonly relays: boolean;
+  readonly passesQuestions: boolean;
   /** What the server is told that its client can do. */
   readonly offered: ClientCapabilities;
   /** What a sandbox must protect, under the config that holds now. */

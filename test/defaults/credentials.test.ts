@@ -2,7 +2,7 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, it } from "vitest";
 import { ADMIN_KEY, testGateway } from "../support/gateway.ts";
-import { mcpClient } from "../support/mcp-clients.ts";
+import { mcpClient, talkative, wireClient } from "../support/mcp-clients.ts";
 import { scratch } from "../support/scratch.ts";
 import { fixtureServer, puppet, referenceServer } from "../support/servers.ts";
 
@@ -98,4 +98,11 @@ it("shows an approver a long branch name whole, and still no key", async () => {
     lower: branch.slice(2).toLowerCase(),
     note: "line\n[redacted]",
   });
+});
+
+it("hides a credential in the question that a server puts to a client", async () => {
+  const { key, url } = await testGateway({ servers: { a: { ...talkative("older"), env } } }, { T: "Name?" });
+  const { send } = await wireClient("newer", `${url}/mcp`, await key(["a"]), { elicitation: {} });
+  const { json } = await send("tools/call", { name: "a__ask", arguments: { kind: "elicit" } });
+  expect(json.result.inputRequests.input.params.message).toBe("[redacted]");
 });

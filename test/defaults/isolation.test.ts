@@ -71,7 +71,7 @@ describe("with no isolation set", () => {
     server.sessions.clear();
     await call(one, "web:echo");
     await expect.poll(() => list(two)).toContain("web:fresh");
-    expect(gateway.fleet.status()).toMatchObject([{ instances: 1 }]);
+    expect(gateway.runtime.servers.status()).toMatchObject([{ instances: 1 }]);
   });
 
   it("refuses a key past max_instances and names the way on, until an instance has ended", async () => {

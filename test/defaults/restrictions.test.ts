@@ -29,6 +29,7 @@ describe("the memory server's graph, as a resource", () => {
     ["a conditional rule", { rules: [{ tools: READING, when: "mode == 'act'", effect: "deny" }] }],
     ["include_tools", { server: { include_tools: ["create_entities"] } }],
     ["exclude_tools", { server: { exclude_tools: ["read_*"] } }],
+    ["a grant for some other resource", { agent: { tools: ["m:resources/other"] } }],
     ["a deny that names it", { agent: { tools: ["m:*", "m:resources/*"], deny: ["m:resources/*"] } }],
   ])("is closed by %s", async (_, policy) => {
     const client = await clientUnder(policy);

@@ -56,7 +56,7 @@ export async function testGateway(config: object, env: Record<string, string> = 
     port: 0,
   });
   onTestFinished(() => gateway.close(AbortSignal.abort()));
-  await gateway.fleet.startAll();
+  await gateway.runtime.servers.startAll();
   const reload = async (next: object) => gateway.reload(await loadConfig({ config: next, env }));
   return { ...gatewayClient(gateway.url), gateway, logs, reload };
 }

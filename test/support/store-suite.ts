@@ -140,8 +140,8 @@ export function storeSuite(newLocation: () => StoreLocation | Promise<StoreLocat
 
     it("keep the outputs, approvals, totals and aliases of two configs apart, under one key id", async () => {
       const [a, b] = await openConfigs();
-      await a.outputs.shelfOf("admin").save("out", "text");
-      expect(await Promise.all([a, b].map(({ outputs }) => outputs.shelfOf("admin").load("out")))).toEqual([
+      await a.outputs.of("admin").save("out", "text");
+      expect(await Promise.all([a, b].map(({ outputs }) => outputs.of("admin").load("out")))).toEqual([
         "text",
         undefined,
       ]);
@@ -192,12 +192,12 @@ export function storeSuite(newLocation: () => StoreLocation | Promise<StoreLocat
   it("keeps an output whole, for its key alone, for a day", async () => {
     const { outputs } = await open();
     pinClock();
-    await outputs.shelfOf("k1").save("out", "a\0😀\ud800");
+    await outputs.of("k1").save("out", "a\0😀\ud800");
     vi.setSystemTime(NOON + 23 * 3_600_000);
-    expect(await outputs.shelfOf("k1").load("out")).toBe("a\0😀\ud800");
-    expect(await outputs.shelfOf("k2").load("out")).toBeUndefined();
+    expect(await outputs.of("k1").load("out")).toBe("a\0😀\ud800");
+    expect(await outputs.of("k2").load("out")).toBeUndefined();
     vi.setSystemTime(NOON + 25 * 3_600_000);
-    expect(await outputs.shelfOf("k1").load("out")).toBeUndefined();
+    expect(await outputs.of("k1").load("out")).toBeUndefined();
   });
 
   it("holds one request for one call, and lets one taker use its approval", async () => {

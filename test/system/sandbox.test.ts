@@ -4,8 +4,8 @@ import * as fs from "node:fs";
 import { type AddressInfo, createServer, type ListenOptions } from "node:net";
 import { join } from "node:path";
 import { afterEach, beforeAll, describe, expect, it, onTestFinished, vi } from "vitest";
-import { callerOf, operatorGrant } from "../../src/policy/decide.ts";
-import { relay } from "../../src/rack/relay.ts";
+import { callOffer } from "../../src/call/pipeline.ts";
+import { operatorGrant, principalOf } from "../../src/policy/grant.ts";
 import { runCli } from "../support/cli.ts";
 import { serveProcess, testGateway } from "../support/gateway.ts";
 import { testRack, textOf } from "../support/rack.ts";
@@ -221,9 +221,15 @@ describe("a plan instance", () => {
 
     await reload({ servers: { s: { ...s, timeout_seconds: 77 } }, agents });
     expect(await namespaceOf(keys[0])).toBe(first);
-    const access = { caller: () => callerOf(operatorGrant([]), "plan") };
+    const environment = { principal: () => principalOf(operatorGrant([]), "plan") };
     const params = { uri: `file://${scratch()}/file` };
-    const read = await relay(gateway.fleet, access, { server: "s", method: "resources/read", params }, {});
+    const read = await callOffer(
+      gateway.runtime,
+      environment,
+      { kind: "resource", server: "s", method: "resources/read" },
+      params,
+      {},
+    );
     expect(read.contents).toMatchObject([{ text: "failed: EROFS" }]);
   });
 });

@@ -1,9 +1,9 @@
 import { mkdtempSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import type { ToolResult } from "../../call/call.ts";
 import { stringifyJson } from "../../json/exact.ts";
 import { isObject, type JsonObject } from "../../json/value.ts";
-import type { ToolResult } from "../../rack/types.ts";
 
 interface ResultText {
   readonly text: string;

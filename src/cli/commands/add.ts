@@ -1,5 +1,6 @@
 import { dirname, resolve } from "node:path";
-import { addServers, fileToEdit } from "../../config/edit/index.ts";
+import { addServers } from "../../config/edit/index.ts";
+import { fileToEdit } from "../../config/edit/target.ts";
 import { ToolrackError } from "../../errors/index.ts";
 import { print, tell, visible } from "../output.ts";
 

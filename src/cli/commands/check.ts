@@ -68,7 +68,7 @@ function policyOf(server: ServerConfig) {
   };
 }
 
-function asText({ path = "", servers, agents, rules, sideFiles }: Config, redact: Redact): string {
+function asText({ path = "", servers, agents, rules, sideFiles, middleware }: Config, redact: Redact): string {
   const section = (heading: string[], rows: string[][]): string[] =>
     rows.length > 0 ? [table([heading, ...rows.map((row) => row.map(redact))])] : [];
   return [
@@ -76,6 +76,10 @@ function asText({ path = "", servers, agents, rules, sideFiles }: Config, redact
     ...section(["SERVER", "TRANSPORT", "TIMEOUT", "POLICY", "TARGET"], [...servers.values()].map(serverRow)),
     ...section(["AGENT", "MODE", "TOOLS", "DENY"], [...agents.values()].map(agentRow)),
     ...section(["RULE", "EFFECT", "TOOLS", "REASON"], rules.map(ruleRow)),
+    ...section(
+      ["MIDDLEWARE"],
+      middleware.map((file) => [file]),
+    ),
     ...section(
       ["ALSO READ"],
       sideFiles.filter((file) => existsSync(file)).map((file) => [file]),

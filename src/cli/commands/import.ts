@@ -1,6 +1,7 @@
 import { existsSync } from "node:fs";
 import { dirname, resolve } from "node:path";
-import { addServers, fileToEdit } from "../../config/edit/index.ts";
+import { addServers } from "../../config/edit/index.ts";
+import { fileToEdit } from "../../config/edit/target.ts";
 import { configIn } from "../../config/find.ts";
 import { readForImport } from "../../config/import.ts";
 import { messageOf, ToolrackError } from "../../errors/index.ts";

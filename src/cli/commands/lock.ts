@@ -7,7 +7,7 @@ import { type Difference, differences } from "../../lock/differences.ts";
 import { type Lockfile, lockfilePath, readLockfile } from "../../lock/file.ts";
 import { exclusively, saveEntries } from "../../lock/folder.ts";
 import type { LockedServers } from "../../lock/form.ts";
-import { survey } from "../../rack/survey.ts";
+import { scanForLock } from "../../servers/lock-scan.ts";
 import { print, tell } from "../output.ts";
 import { untilStopped } from "../signals.ts";
 import { sharedVault } from "../vault.ts";
@@ -35,7 +35,7 @@ export async function lock({ config: named, check, server: only }: LockFlags): P
   const servers = new Map([...config.servers].filter(([name]) => isAsked(name)));
 
   await untilStopped(async (signal) => {
-    const { seen, down } = await survey({ ...config, servers }, homeLogger(), signal, sharedVault());
+    const { seen, down } = await scanForLock({ ...config, servers }, homeLogger(), signal, sharedVault());
     const settle = async (): Promise<void> => {
       // Read again, since starting the servers can take long.
       const file = readSound(path, source);

@@ -1,4 +1,5 @@
-import { fileToEdit, removeServer } from "../../config/edit/index.ts";
+import { removeServer } from "../../config/edit/index.ts";
+import { fileToEdit } from "../../config/edit/target.ts";
 import { print, tell, visible } from "../output.ts";
 
 export async function remove(name: string, options: { readonly config?: string }): Promise<void> {

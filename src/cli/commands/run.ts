@@ -21,15 +21,18 @@ export async function run(words: string[], flags: RunFlags): Promise<void> {
   }
   const config = await loadOrTell(flags.config);
   const { gateway, key } = await openPrivateGateway(config, flags);
-  const { fleet, url } = gateway;
+  const { runtime, url } = gateway;
 
   let command: RunningCommand | undefined;
   const early = new AbortController();
   for (const name of PASSED_SIGNALS) process.on(name, () => (command ? command.passOn(name) : early.abort(name)));
   try {
-    await waitFor(fleet.startAll(), { signal: early.signal });
-    const failures = fleet.status().flatMap(({ name, error }) => (error ? [`${name} is unavailable: ${error}`] : []));
-    for (const line of [...config.warnings, ...config.unresolved, ...failures]) tell(`warning: ${fleet.redact(line)}`);
+    await waitFor(runtime.servers.startAll(), { signal: early.signal });
+    const failures = runtime.servers
+      .status()
+      .flatMap(({ name, error }) => (error ? [`${name} is unavailable: ${error}`] : []));
+    for (const line of [...config.warnings, ...config.unresolved, ...failures])
+      tell(`warning: ${runtime.redact(line)}`);
     command = startCommand(words, commandEnvironment(process.env, config, { url, key }), gateway.log);
     process.exitCode = await command.status;
   } catch (error) {

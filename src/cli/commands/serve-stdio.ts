@@ -1,12 +1,13 @@
+import { loadMiddleware } from "../../call/middleware.ts";
+import { Runtime } from "../../call/runtime.ts";
 import { homeLogger } from "../../config/home-log.ts";
 import type { Config, Mode } from "../../config/model.ts";
 import { serveStreams } from "../../gateway/mcp/stdio.ts";
 import { toAll } from "../../log/logger.ts";
 import { streamLogger } from "../../log/stream.ts";
-import { fileShelf } from "../../outputs/files.ts";
-import { grantOfAgent } from "../../policy/agents.ts";
-import { callerOf, type Grant } from "../../policy/decide.ts";
-import { Fleet } from "../../rack/fleet.ts";
+import { fileOutputs } from "../../outputs/files.ts";
+import type { Principal } from "../../policy/grant.ts";
+import { grantOfAgent, principalOf } from "../../policy/grant.ts";
 import { exportSpans } from "../../telemetry/export.ts";
 import { loadOrTell } from "../local.ts";
 import { reloadOnEdit } from "../reload.ts";
@@ -22,32 +23,30 @@ interface StdioFlags {
 export async function serveOnStdio({ agent, mode = "act", ...flags }: StdioFlags): Promise<void> {
   const config = await loadOrTell(flags.config);
   // A model is at the other end, even where no agent is named.
-  const grantUnder = (now: Config): Grant => ({ ...grantOfAgent(now, agent), isOperator: false });
-  let granted = { config, grant: grantUnder(config) };
-  const fleet = new Fleet(config, toAll(homeLogger(), streamLogger(process.stderr)), {
-    relays: true,
+  const principalUnder = (now: Config): Principal =>
+    principalOf({ ...grantOfAgent(now, agent), isOperator: false }, mode);
+  principalUnder(config);
+  await loadMiddleware(config);
+  const runtime = new Runtime(config, toAll(homeLogger(), streamLogger(process.stderr)), {
+    passesQuestions: true,
     vault: sharedVault(),
   });
-  for (const warning of config.warnings) fleet.log.warn({ warning }, "the config may not mean this");
-  const caller = () => {
-    if (granted.config !== fleet.config) granted = { config: fleet.config, grant: grantUnder(fleet.config) };
-    return callerOf(granted.grant, mode);
-  };
-  const flushSpans = await exportSpans(fleet.log);
-  const stopReloading = reloadOnEdit(fleet, (next) => fleet.reload(next));
+  for (const warning of config.warnings) runtime.log.warn({ warning }, "the config may not mean this");
+  const flushSpans = await exportSpans(runtime.log);
+  const stopReloading = reloadOnEdit(runtime, (next) => runtime.reload(next));
   const signalled = new Promise((stop) => onFirstSignal(["SIGINT", "SIGTERM"], stop));
   try {
-    const door = {
-      fleet,
-      access: { caller, shelf: fileShelf(granted.grant.holder), arrival: { door: "stdio" } },
-      holder: "stdio",
-      server: undefined,
+    const environment = {
+      principal: () => principalUnder(runtime.config),
+      outputs: fileOutputs,
+      arrival: { door: "stdio" },
     };
-    await Promise.race([serveStreams(door, process.stdin, process.stdout), signalled]);
+    const caller = { runtime, environment, keyId: "stdio", server: undefined };
+    await Promise.race([serveStreams(caller, process.stdin, process.stdout), signalled]);
   } finally {
     stopReloading();
     process.stdin.destroy();
-    await fleet.close();
+    await runtime.close();
     await flushSpans?.();
   }
 }

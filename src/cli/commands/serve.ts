@@ -31,7 +31,7 @@ export async function serve({ host, port, ...flags }: ServeFlags): Promise<void>
   const logger = toAll(homeLogger(), streamLogger(process.stderr));
   const flushSpans = await exportSpans(logger);
   const gateway = await startGateway({ config, store, adminKey: admin.key, logger, host, port });
-  const stopReloading = reloadOnEdit(gateway.fleet, gateway.reload);
+  const stopReloading = reloadOnEdit(gateway.runtime, gateway.reload);
   const stopFollowing = process.env.TOOLRACK_ADMIN_KEY ? undefined : followAdminKey(gateway, admin.source);
 
   // The first signal drains, and a second one cuts that short.

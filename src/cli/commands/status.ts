@@ -1,21 +1,21 @@
-import { unmatchedRestrictions } from "../../rack/unmatched.ts";
+import { unmatchedRestrictions } from "../../servers/reports.ts";
 import type { ServerStatus } from "../../upstream/status.ts";
 import { withRack } from "../local.ts";
 import { print, table, visible } from "../output.ts";
 
 export function status(flags: { readonly config?: string; readonly json?: boolean }): Promise<void> {
   return withRack(flags, async (rack, signal) => {
-    await rack.fleet.startAll({ evenOnDemand: true });
+    await rack.runtime.servers.startAll({ evenOnDemand: true });
     signal.throwIfAborted();
     const servers = rack.status();
     if (servers.some(({ error }) => error !== undefined)) process.exitCode = 2;
-    const warnings = unmatchedRestrictions(rack.fleet).map(rack.fleet.redact);
+    const warnings = unmatchedRestrictions(rack.runtime.servers).map(rack.runtime.redact);
     if (flags.json) {
       const report = { servers: Object.fromEntries(servers.map(asJson)), ...(warnings.length > 0 && { warnings }) };
       return print(JSON.stringify(report, undefined, 2));
     }
     if (servers.length > 0) print(table([["SERVER", "STATE", "TOOLS", "START", "REVISION"], ...servers.map(asRow)]));
-    const problem = rack.fleet.lock.file?.problem;
+    const problem = rack.runtime.servers.lock.file?.problem;
     if (problem) print(`\nEvery tool is withheld: ${problem}.`);
     for (const { name, withheld } of problem ? [] : servers) {
       if (withheld)

@@ -1,4 +1,4 @@
-import type { Command } from "commander";
+import { type Command, Option } from "commander";
 import { argsFileOption, argsOption, modeOption } from "./options.ts";
 
 export function declareExplain(program: Command): void {
@@ -7,6 +7,7 @@ export function declareExplain(program: Command): void {
     .description("say what a call would meet, and which line decides it; calls nothing")
     .argument("<tool>", "server:tool, or a bare name that only one server has")
     .option("--agent <name>", "as this agent of the config")
+    .addOption(new Option("--key <alias>", "as this key of the gateway, by its alias or id").conflicts("agent"))
     .addOption(modeOption())
     .addOption(argsOption())
     .addOption(argsFileOption())

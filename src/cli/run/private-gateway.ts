@@ -2,8 +2,8 @@ import { homeLogger } from "../../config/home-log.ts";
 import { newSecret } from "../../config/key-form.ts";
 import type { Config, Mode } from "../../config/model.ts";
 import { type RunningGateway, startGateway } from "../../gateway/gateway.ts";
-import { grantOfAgent } from "../../policy/agents.ts";
-import { callerOf, mayReach } from "../../policy/decide.ts";
+import { grantOfAgent, principalOf } from "../../policy/grant.ts";
+import { mayReach } from "../../policy/policy.ts";
 import { openStore } from "../../store/store.ts";
 import { sharedVault } from "../vault.ts";
 
@@ -12,11 +12,11 @@ export async function openPrivateGateway(
   config: Config,
   { agent, mode }: { readonly agent?: string; readonly mode?: Mode },
 ): Promise<{ gateway: RunningGateway; key: string }> {
-  const caller = callerOf(grantOfAgent(config, agent), mode ?? "act");
+  const principal = principalOf(grantOfAgent(config, agent), mode ?? "act");
   // With one key, a shared instance is that key's own, and it keeps its state when idle.
   const servers = new Map(
     [...config.servers]
-      .filter(([name]) => mayReach(caller, name))
+      .filter(([name]) => mayReach(principal, name))
       .map(([name, server]) => [name, { ...server, isolation: "shared", allowAllKeys: false } as const]),
   );
   // The command's model clients are sent here in place of the provider, so only a list that is written narrows them.

@@ -118,6 +118,9 @@ function ownSettings(root: Fields, at: Path, dialect: Dialect, ledger: Ledger): 
     if (Object.keys(root[setting] ?? {}).length > 0)
       ledger.warn([setting], "is not read, so its servers are left out.");
   }
+  if (root.middleware !== undefined) {
+    ledger.fault(["middleware"], "runs code, so only Toolrack's own format can name it. Move it to a toolrack.yaml");
+  }
   const own = Object.fromEntries(Object.entries(root).filter(([field]) => TOP_LEVEL_FIELDS.includes(field)));
   if (dialect !== codex || !isFields(own.agents)) return own;
   // Codex has an `agents` table of its own.

@@ -1,10 +1,10 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
+import { explainFor } from "../../call/explain.ts";
+import type { Runtime } from "../../call/runtime.ts";
 import type { Entry } from "../../catalog/catalog.ts";
-import type { Config } from "../../config/model.ts";
-import { type Caller, callerOf, grantOf, hasPlanSandbox } from "../../policy/decide.ts";
-import { explainFor } from "../../rack/explain.ts";
-import type { Fleet } from "../../rack/fleet.ts";
-import { catalogOf, type Pool } from "../../rack/pool.ts";
+import { grantAtGateway, type Principal, principalOf } from "../../policy/grant.ts";
+import { hasPlanSandbox } from "../../policy/policy.ts";
+import { catalogOf, type Pool } from "../../servers/pool.ts";
 import type { AccessResponse, AccessRow, Cell } from "./api-types.ts";
 import { knownTools } from "./tools.ts";
 
@@ -14,18 +14,18 @@ interface Page {
   readonly limit: number;
 }
 
-export async function accessGrid(fleet: Fleet, { query, offset, limit }: Page): Promise<AccessResponse> {
-  const { config, pools } = fleet;
+export async function accessGrid(runtime: Runtime, { query, offset, limit }: Page): Promise<AccessResponse> {
+  const { config, pools } = runtime.servers;
   const words = query.toLowerCase().split(/\s+/);
-  const tools = knownTools(fleet).filter(({ id }) => words.every((word) => id.toLowerCase().includes(word)));
-  const grants = [...config.agents].map(([agent, settings]) => ({ agent, grant: grantOf(settings, config.rules) }));
+  const tools = knownTools(runtime).filter(({ id }) => words.every((word) => id.toLowerCase().includes(word)));
+  const grants = [...config.agents.keys()].map((agent) => ({ agent, grant: grantAtGateway(config, agent) }));
   const rows: AccessRow[] = [];
   for (const tool of tools.slice(offset, offset + limit)) {
-    const cell = (caller: Caller): Cell => cellOf(config, pools.get(tool.server), caller, tool);
+    const cell = (principal: Principal): Cell => cellOf(runtime, pools.get(tool.server), principal, tool);
     const cells = grants.map(({ agent, grant }) => ({
       agent,
-      plan: cell(callerOf(grant, "plan")),
-      act: cell(callerOf(grant, "act")),
+      plan: cell(principalOf(grant, "plan")),
+      act: cell(principalOf(grant, "act")),
     }));
     rows.push({ tool: tool.id, cells });
     await nextTurn();
@@ -34,18 +34,18 @@ export async function accessGrid(fleet: Fleet, { query, offset, limit }: Page): 
 }
 
 /** The sandboxed instance of plan mode may list other tools. Until it has listed any, those of act mode stand in. */
-function cellOf(config: Config, pool: Pool | undefined, caller: Caller, tool: Entry): Cell {
-  const isSandboxed = caller.mode === "plan" && pool !== undefined && hasPlanSandbox(pool.config);
+function cellOf(runtime: Runtime, pool: Pool | undefined, principal: Principal, tool: Entry): Cell {
+  const isSandboxed = principal.mode === "plan" && pool !== undefined && hasPlanSandbox(pool.config);
   const catalogs = ((isSandboxed ? pool.planInstances : pool?.actInstances) ?? [])
     .filter(({ tools }) => tools.definitions.length > 0)
     .map(catalogOf);
   const entry = catalogs.map((catalog) => catalog.named(tool.definition.name)).find(Boolean);
-  const { tool: _, ...cell } = explainFor(config, caller, entry ?? tool);
+  const { tool: _, ...cell } = explainFor(runtime, principal, entry ?? tool);
   if (entry || catalogs.length === 0 || cell.decision === "deny") return cell;
   return {
     decision: "deny",
     code: "unknown_tool",
-    reason: `${tool.server} does not list ${tool.definition.name} in ${caller.mode} mode`,
-    decided_by: config.placeOf(["servers", tool.server]),
+    reason: `${tool.server} does not list ${tool.definition.name} in ${principal.mode} mode`,
+    decided_by: runtime.config.placeOf(["servers", tool.server]),
   };
 }

@@ -1,8 +1,8 @@
 import { Hono } from "hono";
 import * as z from "zod";
+import type { Runtime } from "../../call/runtime.ts";
 import { differences } from "../../lock/differences.ts";
-import type { Fleet } from "../../rack/fleet.ts";
-import { surveyRunning } from "../../rack/survey.ts";
+import { scanRunning } from "../../servers/lock-scan.ts";
 import { jsonResponse } from "../http/respond.ts";
 
 export const LockResponse = z.object({
@@ -19,13 +19,13 @@ export const LockResponse = z.object({
   unchecked: z.array(z.string()).describe("Servers whose tools are unknown: down, switched off or not started."),
 });
 
-export function lockRoutes(fleet: Fleet): Hono {
-  return new Hono().get("/admin/lock", () => jsonResponse(JSON.stringify(stateOf(fleet))));
+export function lockRoutes(runtime: Runtime): Hono {
+  return new Hono().get("/admin/lock", () => jsonResponse(JSON.stringify(stateOf(runtime))));
 }
 
-function stateOf(fleet: Fleet): z.infer<typeof LockResponse> {
-  const { file } = fleet.lock;
+function stateOf(runtime: Runtime): z.infer<typeof LockResponse> {
+  const { file } = runtime.servers.lock;
   if (!file || file.problem) return { locked: !!file, problem: file?.problem, differences: [], unchecked: [] };
-  const { seen, unchecked } = surveyRunning(fleet, file.servers);
+  const { seen, unchecked } = scanRunning(runtime.servers, file.servers);
   return { locked: true, differences: differences(file.servers, seen), unchecked };
 }

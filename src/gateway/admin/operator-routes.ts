@@ -9,12 +9,12 @@ import { statsOf } from "./stats.ts";
 import { toolsView } from "./tools.ts";
 
 /** Whoever mounts these checks for the admin key first. */
-export function operatorRoutes({ fleet, store, audit }: Gateway): Hono<GatewayEnv> {
+export function operatorRoutes({ runtime, store, audit }: Gateway): Hono<GatewayEnv> {
   return new Hono<GatewayEnv>()
-    .get("/admin/servers", (c) => c.json(serversView(fleet)))
-    .post("/admin/servers/:name/restart", async (c) => c.json(await restartServer(fleet, c.req.param("name"))))
-    .get("/admin/tools", (c) => c.json(toolsView(fleet)))
-    .get("/admin/access", async (c) => c.json(await accessGrid(fleet, parseRequest(AccessQuery, c.req.query()))))
+    .get("/admin/servers", (c) => c.json(serversView(runtime)))
+    .post("/admin/servers/:name/restart", async (c) => c.json(await restartServer(runtime, c.req.param("name"))))
+    .get("/admin/tools", (c) => c.json(toolsView(runtime)))
+    .get("/admin/access", async (c) => c.json(await accessGrid(runtime, parseRequest(AccessQuery, c.req.query()))))
     .get("/admin/stats", async (c) => {
       const { window } = parseRequest(StatsQuery, c.req.query());
       await audit.flush();

@@ -1,29 +1,32 @@
+import type { Runtime } from "../../call/runtime.ts";
 import { ToolrackError } from "../../errors/index.ts";
 import { didYouMean } from "../../errors/suggest.ts";
-import type { Fleet } from "../../rack/fleet.ts";
-import type { Pool } from "../../rack/pool.ts";
+import type { Pool } from "../../servers/pool.ts";
 import type { ServersResponse, ServerView } from "./api-types.ts";
 import { configWarnings } from "./warnings.ts";
 
-export function serversView(fleet: Fleet): ServersResponse {
-  return { servers: [...fleet.pools.values()].map((pool) => viewOf(fleet, pool)), warnings: configWarnings(fleet) };
+export function serversView(runtime: Runtime): ServersResponse {
+  return {
+    servers: [...runtime.servers.pools.values()].map((pool) => viewOf(runtime, pool)),
+    warnings: configWarnings(runtime),
+  };
 }
 
-export async function restartServer(fleet: Fleet, name: string): Promise<ServerView> {
-  const pool = poolNamed(fleet, name);
+export async function restartServer(runtime: Runtime, name: string): Promise<ServerView> {
+  const pool = poolNamed(runtime, name);
   if (!pool.config.enabled) throw new ToolrackError("usage", `Server ${name} is disabled. Enable it in the config.`);
-  await fleet.restart(pool);
-  return viewOf(fleet, poolNamed(fleet, name));
+  await runtime.servers.restart(pool);
+  return viewOf(runtime, poolNamed(runtime, name));
 }
 
-function poolNamed({ pools }: Fleet, name: string): Pool {
+function poolNamed({ servers: { pools } }: Runtime, name: string): Pool {
   const pool = pools.get(name);
   if (pool) return pool;
   const shown = name.slice(0, 256);
   throw new ToolrackError("not_found", `The config has no server ${shown}.${didYouMean(shown, pools.keys())}`);
 }
 
-function viewOf({ redact }: Fleet, { status, instances, lastError }: Pool): ServerView {
+function viewOf({ redact }: Runtime, { status, instances, lastError }: Pool): ServerView {
   const stderr = instances.find(({ lastLines }) => lastLines.length > 0)?.lastLines ?? [];
   return {
     name: status.name,

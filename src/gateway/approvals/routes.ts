@@ -1,4 +1,5 @@
 import { Hono } from "hono";
+import { hideKeys } from "../../config/key-form.ts";
 import { ToolrackError } from "../../errors/index.ts";
 import { createRedactor } from "../../log/redact.ts";
 import type { ApprovalColumns, Decision } from "../../store/approvals.ts";
@@ -7,7 +8,6 @@ import type { AdminDependencies } from "../admin/routes.ts";
 import { parseRequest } from "../admin/schemas.ts";
 import type { GatewayEnv, RequestContext } from "../context.ts";
 import { parseBody } from "../http/body.ts";
-import { hideSecrets } from "../keys/secret.ts";
 import { type ApprovalView, DecisionRequest } from "./schemas.ts";
 
 /** The requests of a key that has been revoked or has expired are neither listed nor decided. */
@@ -28,7 +28,7 @@ export function approvalRoutes({
       );
     }
     const { secrets, approvals } = config();
-    const note = reason ? hideSecrets(createRedactor(secrets)(reason)) : null;
+    const note = reason ? hideKeys(createRedactor(secrets)(reason)) : null;
     const decided = await store.approvals.decide(id, decision, note, approvals.expirySeconds * 1000);
     if (!decided) throw new ToolrackError("conflict", `${id} has already been decided. Nothing was changed.`);
     return c.json(viewOf(decided));

@@ -1,19 +1,19 @@
 /** Rows for the requests that are turned away before the pipeline, which records all the others. */
 
+import type { CallSummary } from "../../call/record.ts";
+import { readName } from "../../call/resolve.ts";
 import { toolId } from "../../catalog/id.ts";
-import type { CallRecord } from "../../rack/access.ts";
-import { readName } from "../../rack/resolve.ts";
 import { traceContextIn } from "../../telemetry/context.ts";
 import { openSpan } from "../../telemetry/spans.ts";
 import type { Gateway, RequestContext } from "../context.ts";
+import { originOf, recordCall } from "../environment.ts";
 import { asCoded } from "../http/errors.ts";
 import type { Identity } from "../identity.ts";
 import { LIMITS } from "../limits.ts";
-import { type Door, recordCall } from "../record.ts";
 
 const MINUTE_MS = 60_000;
-const NOBODY: Identity = { id: "-", name: "-", role: "agent", permissions: {} };
-const DOORS: readonly (readonly [RegExp, Door])[] = [
+const NO_KEY: Identity = { id: "-", name: "-", role: "agent", permissions: {} };
+const DOORS: readonly (readonly [RegExp, string])[] = [
   [/^\/mcp-rest\//, "rest"],
   [/^\/mcp(\/|$)/, "mcp"],
   [/^(\/v1)?\/(chat|responses|messages|models)(\/|$)/, "llm"],
@@ -42,10 +42,11 @@ export class Refusals {
       return;
     }
 
-    const { server, name = "" } = named === undefined ? { server: undefined } : readName(this.#gateway.fleet, named);
+    const { server, name = "" } =
+      named === undefined ? { server: undefined } : readName(this.#gateway.runtime.servers, named);
     const isPlan = c.req.header("x-toolrack-mode")?.toLowerCase() === "plan" || identity?.permissions.mode === "plan";
     const mode = isPlan || code === "plan_mode" ? "plan" : "act";
-    const refusal: CallRecord = {
+    const refusal: CallSummary = {
       tool: server === undefined ? name : toolId(server, name),
       server,
       isKnown: false,
@@ -57,7 +58,7 @@ export class Refusals {
       args: undefined,
       result: undefined,
     };
-    recordCall(this.#gateway, { identity: identity ?? NOBODY, door, mode }, refusal);
+    recordCall(this.#gateway, originOf(identity ?? NO_KEY, door, { mode }), refusal);
     const method = c.req.path === "/mcp-rest/tools/call" ? "tools/call" : undefined;
     const arrival = { door, keyName: identity?.name, traceContext: traceContextIn(c.env.incoming.headers) };
     void Promise.resolve(openSpan(method, arrival)).then((span) => span.end(refusal));

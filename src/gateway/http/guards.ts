@@ -14,7 +14,7 @@ type Guard = <Answer>(
 
 /** Stands before every route that is not open: Host and Origin, the key, and the key's share of the gateway. */
 export function keyGuard(
-  { fleet, keys, admission, draining }: Gateway,
+  { runtime, keys, admission, draining }: Gateway,
   binding: Binding,
   purpose: "use" | "metrics" = "use",
 ): Guard {
@@ -40,7 +40,7 @@ export function keyGuard(
 
   return (c, next) => {
     const { headers } = c.env.incoming;
-    const foreign = whyForeign(headers, binding, fleet.config.gateway);
+    const foreign = whyForeign(headers, binding, runtime.config.gateway);
     if (foreign) throw new ToolrackError("forbidden", foreign);
     if (draining.aborted)
       throw new ToolrackError("gateway_unavailable", "The gateway is shutting down. Nothing was called.");

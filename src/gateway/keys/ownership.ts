@@ -14,12 +14,12 @@ export function isMeantFor({ agents, servers }: Config, { permissions }: Identit
 }
 
 /** Returns what to call after a reload. A new replica knows the config by its latest text, and its name may be new. */
-export function followConfig({ fleet, store, keys, audit, log, draining }: Gateway): () => Promise<void> {
+export function followConfig({ runtime, store, keys, audit, log, draining }: Gateway): () => Promise<void> {
   const enter = async (): Promise<void> => {
     for (let tries = 0; !draining.aborted; tries += 1) {
       try {
         await audit.flush();
-        await store.configs.enter(fleet.config);
+        await store.configs.enter(runtime.config);
         return await keys.refresh();
       } catch (error) {
         if (tries === 0) log.error({ error: messageOf(error) }, "The edited config waits to be noted in the store");

@@ -1,14 +1,13 @@
 import { randomBytes } from "node:crypto";
 import { EventEmitter } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
-import { newSecret } from "../../config/key-form.ts";
+import { hashOf, newSecret } from "../../config/key-form.ts";
 import { messageOf, ToolrackError } from "../../errors/index.ts";
 import type { Logger } from "../../log/logger.ts";
 import { type KeySettings, valueTaken } from "../../store/keys.ts";
 import type { Store } from "../../store/store.ts";
 import type { Identity } from "../identity.ts";
 import { identityIfLive, type KeyInfo, KeySet } from "./key-set.ts";
-import { hashOf } from "./secret.ts";
 import { StoredKeys } from "./stored-keys.ts";
 import { KeySync } from "./sync.ts";
 

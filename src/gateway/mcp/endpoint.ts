@@ -2,17 +2,17 @@ import { classifyInboundRequest, ProtocolErrorCode } from "@modelcontextprotocol
 import { ToolrackError } from "../../errors/index.ts";
 import { markValue } from "../../json/exact.ts";
 import { isObject } from "../../json/value.ts";
-import { requireServer } from "../../rack/reach.ts";
-import { requestAccess } from "../access.ts";
+import { requireServer } from "../../servers/visibility.ts";
 import type { Gateway, RequestContext } from "../context.ts";
+import { environmentOf } from "../environment.ts";
 import { parseBody, readBytes } from "../http/body.ts";
 import { onClosed } from "../http/respond.ts";
-import type { Door } from "./door.ts";
-import { Flight } from "./flight.ts";
+import type { McpCaller } from "./caller.ts";
 import { isPlainCall, takeLane } from "./lane.ts";
 import { initialize, listen, post } from "./legacy.ts";
 import { faultyHeader } from "./mirrored.ts";
 import { serveModern } from "./modern.ts";
+import { PendingCall } from "./pending-call.ts";
 import { Sessions } from "./sessions.ts";
 import { headerOf, paramsOf, rpcError } from "./wire.ts";
 
@@ -27,7 +27,7 @@ export function mcpEndpoint(gateway: Gateway): McpEndpoint {
 
   const onPost = async (c: RequestContext): Promise<Response> => {
     const bytes = await readBytes(c);
-    const door = doorOf(gateway, c);
+    const caller = callerOf(gateway, c);
     let body: unknown;
     try {
       body = parseBody(bytes);
@@ -40,33 +40,33 @@ export function mcpEndpoint(gateway: Gateway): McpEndpoint {
     const isLegacy = plain ? sessionId !== undefined : isOfOlderRevision(c, body);
 
     const opens = isObject(body) && body.method === "initialize";
-    if (isLegacy && (opens || sessionId === undefined)) return initialize(c, door, sessions, body);
-    const session = isLegacy ? sessions.find(door, sessionId ?? "") : undefined;
+    if (isLegacy && (opens || sessionId === undefined)) return initialize(c, caller, sessions, body);
+    const session = isLegacy ? sessions.find(caller, sessionId ?? "") : undefined;
     if (isLegacy && !session) return noSuchSession();
     if (!isLegacy && isObject(body) && body.method === "tools/call") {
-      const header = faultyHeader(door, paramsOf(body), (name) => headerOf(c, name));
+      const header = faultyHeader(caller, paramsOf(body), (name) => headerOf(c, name));
       if (header) return rpcError(400, HEADER_MISMATCH, `The ${header} header must repeat its argument.`, body.id);
     }
 
-    const started = plain && (await takeLane(c, door, plain, session));
-    if (started && !(started instanceof Flight)) return started;
+    const started = plain && (await takeLane(c, caller, plain, session));
+    if (started && !(started instanceof PendingCall)) return started;
     // Should the SDK never take it up, nobody else would end it.
     if (started) onClosed(c, () => started.isTakenUp || started.cancel());
-    return session ? post(c, door, body, { session, started }) : serveModern(gateway, c, door, body, started);
+    return session ? post(c, caller, body, { session, started }) : serveModern(gateway, c, caller, body, started);
   };
 
   const onSession = (c: RequestContext): Response => {
-    const door = doorOf(gateway, c);
+    const caller = callerOf(gateway, c);
     const id = headerOf(c, "mcp-session-id");
     if (id === undefined || (c.req.method !== "GET" && c.req.method !== "DELETE")) {
       const refusal = rpcError(405, -32000, "Use POST. GET and DELETE need an Mcp-Session-Id.");
       refusal.headers.set("allow", "POST");
       return refusal;
     }
-    const session = sessions.find(door, id);
+    const session = sessions.find(caller, id);
     if (!session) return noSuchSession();
-    if (c.req.method === "GET") return listen(c, door, session, gateway.draining);
-    sessions.end(door.holder, session);
+    if (c.req.method === "GET") return listen(c, caller, session, gateway.draining);
+    sessions.end(caller.keyId, session);
     return new Response(null);
   };
 
@@ -83,11 +83,17 @@ function keptSessions({ keys, draining }: Gateway): Sessions {
   return sessions;
 }
 
-function doorOf(gateway: Gateway, c: RequestContext): Door {
-  const access = requestAccess(gateway, c, "mcp");
+function callerOf(gateway: Gateway, c: RequestContext): McpCaller {
+  const environment = environmentOf(gateway, c, "mcp");
   const server = c.req.path === "/mcp" ? undefined : c.req.param("server");
-  if (server !== undefined) requireServer(gateway.fleet, access.caller(), server);
-  return { fleet: gateway.fleet, access, holder: c.get("identity").id, server, stateSecret: gateway.stateSecret };
+  if (server !== undefined) requireServer(gateway.runtime.servers, environment.principal(), server);
+  return {
+    runtime: gateway.runtime,
+    environment,
+    keyId: c.get("identity").id,
+    server,
+    stateSecret: gateway.stateSecret,
+  };
 }
 
 /** What is of no revision goes to the SDK's newer handler, which words the refusal. */

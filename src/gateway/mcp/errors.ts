@@ -2,8 +2,6 @@ import { ProtocolError, ProtocolErrorCode } from "@modelcontextprotocol/server";
 import { type ErrorCode, ToolrackError } from "../../errors/index.ts";
 import { markValue } from "../../json/exact.ts";
 import type { Logger } from "../../log/logger.ts";
-import { errorResult } from "../../rack/toolbox.ts";
-import type { ToolResult } from "../../rack/types.ts";
 import { ServerError } from "../../upstream/requests.ts";
 
 const CALLERS_FAULTS: readonly ErrorCode[] = [
@@ -14,12 +12,6 @@ const CALLERS_FAULTS: readonly ErrorCode[] = [
   "not_found",
   "not_granted",
 ];
-
-/** A model reads results, and seldom sees protocol errors. So what it can act on becomes a result. */
-export function asToolResult(error: unknown): ToolResult {
-  if (!(error instanceof ToolrackError) || error instanceof ServerError || error.code === "unknown_tool") throw error;
-  return errorResult(error);
-}
 
 export function asProtocolError(error: unknown, log: Logger): ProtocolError {
   if (error instanceof ProtocolError) return error;

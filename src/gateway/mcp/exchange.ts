@@ -1,19 +1,19 @@
-/** Carries a request that a server may report on, or ask about, between a client and its flight. */
+/** Carries a request that a server may report on, or ask about, between a client and its pending call. */
 
 import { CLIENT_CAPABILITIES_META_KEY, LOG_LEVEL_META_KEY } from "@modelcontextprotocol/server";
+import type { CallSettings } from "../../call/call.ts";
+import { redactValues } from "../../call/shape.ts";
 import { isObject, type JsonObject } from "../../json/value.ts";
-import type { DoorOptions } from "../../rack/pipeline.ts";
-import { withoutSecrets } from "../../rack/shape.ts";
 import { traceContextIn } from "../../telemetry/context.ts";
-import { relayable } from "../../upstream/relay.ts";
-import type { Door } from "./door.ts";
-import { type Client, Flight, isLogLevel, type OpenQuestion } from "./flight.ts";
-import { type Binding, bindingOf, park, seal, unpark, unseal } from "./rounds.ts";
+import { passedCapabilities } from "../../upstream/client-channel.ts";
+import type { McpCaller } from "./caller.ts";
+import { type Client, isLogLevel, type OpenQuestion, PendingCall } from "./pending-call.ts";
+import { bindingOf, park, type StateBinding, seal, unpark, unseal } from "./request-state.ts";
 import type { Session } from "./session.ts";
 import { requireCalledTool } from "./tools.ts";
 
 export interface Exchange {
-  readonly door: Door;
+  readonly caller: McpCaller;
   readonly method: string;
   /** As the client sent them, with `_meta` and an input round's members. */
   readonly params: JsonObject;
@@ -21,12 +21,12 @@ export interface Exchange {
   readonly session: Session | undefined;
   readonly signal: AbortSignal;
   /** The request is already under way, begun by the fast lane. */
-  readonly started: Flight | undefined;
+  readonly started: PendingCall | undefined;
   notify(method: string, params: JsonObject): Promise<void>;
   ask(open: OpenQuestion): Promise<JsonObject>;
 }
 
-export type Operation = (door: Door, params: JsonObject, options: DoorOptions) => Promise<JsonObject>;
+export type Operation = (caller: McpCaller, params: JsonObject, options: CallSettings) => Promise<JsonObject>;
 
 export function clientOf(params: JsonObject, session: Session | undefined, upstreamState?: unknown): Client {
   const meta = isObject(params._meta) ? params._meta : {};
@@ -35,7 +35,7 @@ export function clientOf(params: JsonObject, session: Session | undefined, upstr
     return { capabilities: session.capabilities, logLevel: session.logLevel, round: undefined, wantsProgress };
   const logLevel = meta[LOG_LEVEL_META_KEY];
   return {
-    capabilities: relayable(meta[CLIENT_CAPABILITIES_META_KEY]),
+    capabilities: passedCapabilities(meta[CLIENT_CAPABILITIES_META_KEY]),
     logLevel: isLogLevel(logLevel) ? logLevel : undefined,
     round: { inputResponses: params.inputResponses, requestState: upstreamState },
     wantsProgress,
@@ -43,39 +43,41 @@ export function clientOf(params: JsonObject, session: Session | undefined, upstr
 }
 
 export async function carry(exchange: Exchange, operation: Operation): Promise<JsonObject> {
-  const { door, method, params, session, signal } = exchange;
-  const binding = (): Binding => bindingOf(door, method, params);
+  const { caller, method, params, session, signal } = exchange;
+  const binding = (): StateBinding => bindingOf(caller, method, params);
   const progressToken = (params._meta as JsonObject | undefined)?.progressToken;
   const state = session || params.requestState === undefined ? {} : unseal(params.requestState, binding());
 
-  let flight = exchange.started;
+  let pending = exchange.started;
   if (state.ticket !== undefined) {
-    if (method === "tools/call") requireCalledTool(door, params);
+    if (method === "tools/call") requireCalledTool(caller, params);
     const call = unpark(state.ticket);
     const answer = (params.inputResponses as JsonObject | undefined)?.input;
     if (isObject(answer)) call.open.answer(answer);
     else if (!call.open.signal.aborted) return park(call, binding());
-    flight = call.flight;
+    pending = call.pending;
   }
-  flight ??= new Flight(clientOf(params, session, state.upstream), (options) =>
-    operation(door, params, { ...options, traceContext: traceContextIn(params._meta) }),
+  pending ??= new PendingCall(clientOf(params, session, state.upstream), (options) =>
+    operation(caller, params, { ...options, traceContext: traceContextIn(params._meta) }),
   );
 
   for (;;) {
-    const event = await flight.next(signal);
+    const event = await pending.next(signal);
     switch (event.kind) {
       case "progress":
         if (progressToken !== undefined)
           await exchange.notify("notifications/progress", { ...event.params, progressToken });
         break;
       case "log":
-        await exchange.notify("notifications/message", withoutSecrets(event.params, door.fleet.redact));
+        await exchange.notify("notifications/message", redactValues(event.params, caller.runtime.redact));
         break;
-      case "question":
+      case "question": {
         if (event.signal.aborted) break;
-        if (!session) return park({ flight, open: event }, binding());
-        event.answer(exchange.ask(event));
+        const open = { ...event, question: redactValues(event.question, caller.runtime.redact) };
+        if (!session) return park({ pending, open }, binding());
+        event.answer(exchange.ask(open));
         break;
+      }
       case "error":
         throw event.error;
       case "result": {

@@ -11,13 +11,13 @@ import { jsonOf } from "../../json/memo.ts";
 import { isObject, type JsonObject } from "../../json/value.ts";
 import type { RequestContext } from "../context.ts";
 import { disconnectSignal, jsonResponse } from "../http/respond.ts";
-import type { Door } from "./door.ts";
+import type { McpCaller } from "./caller.ts";
 import { isAccepted } from "./envelope.ts";
 import { clientOf } from "./exchange.ts";
-import { Flight } from "./flight.ts";
+import { PendingCall } from "./pending-call.ts";
 import { asOurs, SERVER_INFO } from "./server.ts";
 import type { HttpSession } from "./sessions.ts";
-import { callTool, definitionOf } from "./tools.ts";
+import { callNamedTool, definitionOf } from "./tools.ts";
 import { headerOf, isId, paramsOf } from "./wire.ts";
 
 const REVISION = "2026-07-28";
@@ -48,28 +48,28 @@ export function isPlainCall(c: RequestContext, body: unknown, hasSession: boolea
 /** Answers a plain result itself. At anything else it returns the call under way, for the SDK to carry on with. */
 export async function takeLane(
   c: RequestContext,
-  door: Door,
+  caller: McpCaller,
   body: JsonObject,
   session?: HttpSession,
-): Promise<Response | Flight> {
+): Promise<Response | PendingCall> {
   const params = paramsOf(body);
   const id = stringifyJson(body.id);
-  const flight = new Flight(clientOf(params, session), (options) => callTool(door, params, options));
-  const request = { id, end: flight.cancel };
+  const pending = new PendingCall(clientOf(params, session), (options) => callNamedTool(caller, params, options));
+  const request = { id, end: pending.cancel };
   session?.requests.add(request);
-  const event = await flight.peek(disconnectSignal(c));
+  const event = await pending.peek(disconnectSignal(c));
   session?.requests.delete(request);
   // The set's outgrown tables still hold the request, and must not hold the whole call with it.
   request.end = () => {};
-  if (session && flight.isCancelled) return new Response(null, { headers: { "content-type": "text/event-stream" } });
-  if (event.kind !== "result" || event.result.resultType !== undefined) return flight;
+  if (session && pending.isCancelled) return new Response(null, { headers: { "content-type": "text/event-stream" } });
+  if (event.kind !== "result" || event.result.resultType !== undefined) return pending;
 
   const result = asOurs(event.result);
   if (session && result.structuredContent !== undefined) {
-    const rootType = definitionOf(door, params.name)?.outputSchema ?? { type: "object" };
-    if (!isObject(result.structuredContent) || rootType.type !== "object") return flight;
+    const rootType = definitionOf(caller, params.name)?.outputSchema ?? { type: "object" };
+    if (!isObject(result.structuredContent) || rootType.type !== "object") return pending;
   }
-  if (!session && result._meta !== undefined) return flight;
+  if (!session && result._meta !== undefined) return pending;
   const text = session ? jsonOf(result) : jsonOf(result).slice(0, -1) + STAMP;
   return jsonResponse(`{"jsonrpc":"2.0","id":${id},"result":${text}}`);
 }

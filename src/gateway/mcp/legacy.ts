@@ -10,8 +10,8 @@ import { markValue, stringifyJson } from "../../json/exact.ts";
 import { isObject } from "../../json/value.ts";
 import type { RequestContext } from "../context.ts";
 import { onClosed } from "../http/respond.ts";
-import type { Door } from "./door.ts";
-import { createServer, offerAt, type ServerSetting } from "./server.ts";
+import type { McpCaller } from "./caller.ts";
+import { createServer, handshakeAt, type ServerSetting } from "./server.ts";
 import { Session } from "./session.ts";
 import type { HttpSession, Sessions } from "./sessions.ts";
 import type { Tell } from "./watch.ts";
@@ -20,24 +20,29 @@ import { headerOf, paramsOf, requestFor, rpcError, unmarked } from "./wire.ts";
 const KEEP_ALIVE_MS = 15_000;
 const MAX_UNREAD_BYTES = 1024 * 1024;
 
-export async function initialize(c: RequestContext, door: Door, sessions: Sessions, body: unknown): Promise<Response> {
+export async function initialize(
+  c: RequestContext,
+  caller: McpCaller,
+  sessions: Sessions,
+  body: unknown,
+): Promise<Response> {
   if (!isInitializeRequest(markValue(body))) {
     return rpcError(400, -32600, "Send a valid initialize request first, and its Mcp-Session-Id with each later one.");
   }
   const response = await answer(
     c,
-    door,
+    caller,
     body,
-    { offer: await offerAt(door), session: new Session() },
+    { handshake: await handshakeAt(caller), session: new Session() },
     new AbortController(),
   );
-  if (response.ok) response.headers.set("mcp-session-id", sessions.open(door, paramsOf(body).capabilities).id);
+  if (response.ok) response.headers.set("mcp-session-id", sessions.open(caller, paramsOf(body).capabilities).id);
   return response;
 }
 
 export async function post(
   c: RequestContext,
-  door: Door,
+  caller: McpCaller,
   body: unknown,
   setting: ServerSetting & { session: HttpSession },
 ): Promise<Response> {
@@ -51,11 +56,11 @@ export async function post(
   const request = { id: stringifyJson((isObject(body) && body.method && body.id) ?? []), end: () => stop.abort() };
   session.requests.add(request);
   onClosed(c, () => session.requests.delete(request));
-  return answer(c, door, body, setting, stop);
+  return answer(c, caller, body, setting, stop);
 }
 
 /** The stream for notifications that belong to no request. A new one replaces the last, which may be dead unnoticed. */
-export function listen(c: RequestContext, door: Door, session: HttpSession, draining: AbortSignal): Response {
+export function listen(c: RequestContext, caller: McpCaller, session: HttpSession, draining: AbortSignal): Response {
   if (!headerOf(c, "accept")?.includes("text/event-stream"))
     return rpcError(406, -32000, "Accept must include text/event-stream.");
   const { outgoing } = c.env;
@@ -66,7 +71,7 @@ export function listen(c: RequestContext, door: Door, session: HttpSession, drai
     write(`event: message\ndata: ${asLine(stringifyJson({ jsonrpc: "2.0", method, params }))}\n`);
   const stream = { id: undefined, end: () => void outgoing.end() };
   for (const earlier of session.requests) if (earlier.id === undefined) earlier.end();
-  session.watch(door);
+  session.watch(caller);
   outgoing.writeHead(200, {
     "content-type": "text/event-stream",
     "cache-control": "no-cache, no-transform",
@@ -88,12 +93,12 @@ export function listen(c: RequestContext, door: Door, session: HttpSession, drai
 
 async function answer(
   c: RequestContext,
-  door: Door,
+  caller: McpCaller,
   body: unknown,
   setting: ServerSetting,
   stop: AbortController,
 ): Promise<Response> {
   onClosed(c, () => stop.abort());
-  const handle = legacyStatelessFallback(() => createServer(door, setting));
+  const handle = legacyStatelessFallback(() => createServer(caller, setting));
   return unmarked(await handle(requestFor(c, stop.signal), { parsedBody: markValue(body) }));
 }

@@ -1,7 +1,7 @@
 import type { ToolDefinition } from "../../catalog/definition.ts";
 import { isObject, type JsonObject } from "../../json/value.ts";
 import { type MirroredParam, mirroredParams, paramHeaders } from "../../upstream/param-headers.ts";
-import type { Door } from "./door.ts";
+import type { McpCaller } from "./caller.ts";
 import { definitionOf } from "./tools.ts";
 
 const BASE64 = /^=\?base64\?((?:[A-Za-z\d+/]{4})*(?:[A-Za-z\d+/]{2}==|[A-Za-z\d+/]{3}=)?)\?=$/;
@@ -10,11 +10,11 @@ const declared = new WeakMap<ToolDefinition, MirroredParam[]>();
 
 /** The `Mcp-Param-` header that is missing or differs from its argument. A proxy in front may have acted on it. */
 export function faultyHeader(
-  door: Door,
+  caller: McpCaller,
   params: JsonObject,
   headerOf: (name: string) => string | undefined,
 ): string | undefined {
-  const definition = definitionOf(door, params.name);
+  const definition = definitionOf(caller, params.name);
   if (!definition || !isObject(params.arguments)) return undefined;
   const mirrored = declaredBy(definition);
   if (mirrored.length === 0) return undefined;

@@ -5,18 +5,18 @@ import { markValue } from "../../json/exact.ts";
 import type { JsonObject } from "../../json/value.ts";
 import type { Gateway, RequestContext } from "../context.ts";
 import { onClosed } from "../http/respond.ts";
-import type { Door } from "./door.ts";
-import type { Flight } from "./flight.ts";
-import { createServer, isHandled, offerAt } from "./server.ts";
+import type { McpCaller } from "./caller.ts";
+import type { PendingCall } from "./pending-call.ts";
+import { createServer, handshakeAt, isHandled } from "./server.ts";
 import { subscribeAll, Watch } from "./watch.ts";
 import { paramsOf, requestFor, unmarked } from "./wire.ts";
 
 export async function serveModern(
   gateway: Gateway,
   c: RequestContext,
-  door: Door,
+  caller: McpCaller,
   body: unknown,
-  started?: Flight,
+  started?: PendingCall,
 ): Promise<Response> {
   const method = (body as JsonObject | null)?.method;
   const isListen = method === "subscriptions/listen";
@@ -24,9 +24,9 @@ export async function serveModern(
   onClosed(c, () => gone.abort());
   const handler: McpHttpHandler = createMcpHandler(
     async () => {
-      const offer = isListen || method === "server/discover" ? await offerAt(door) : undefined;
-      if (isListen) await subscribeAll(feed(gateway, c, door, handler), paramsOf(body), gone.signal);
-      const server = createServer(door, { offer, started });
+      const handshake = isListen || method === "server/discover" ? await handshakeAt(caller) : undefined;
+      if (isListen) await subscribeAll(feed(gateway, c, caller, handler), paramsOf(body), gone.signal);
+      const server = createServer(caller, { handshake, started });
       // The SDK answers an unknown method with the required 404 only where no handler would take it.
       if (!isHandled(method)) server.fallbackRequestHandler = undefined;
       return server;
@@ -37,15 +37,20 @@ export async function serveModern(
 }
 
 /** Feeds one listening stream until it closes, its key is gone, or the gateway drains. */
-function feed({ keys, draining }: Gateway, c: RequestContext, door: Door, { notify, close }: McpHttpHandler): Watch {
-  const watch = new Watch(door, (method, params) => {
+function feed(
+  { keys, draining }: Gateway,
+  c: RequestContext,
+  caller: McpCaller,
+  { notify, close }: McpHttpHandler,
+): Watch {
+  const watch = new Watch(caller, (method, params) => {
     if (method === "notifications/tools/list_changed") notify.toolsChanged();
     else if (method === "notifications/prompts/list_changed") notify.promptsChanged();
     else if (method === "notifications/resources/list_changed") notify.resourcesChanged();
     else notify.resourceUpdated(String(params?.uri));
   });
   const onKey = (id: string): void => {
-    if (id === door.holder) keys.current(id) ? watch.review() : void close();
+    if (id === caller.keyId) keys.current(id) ? watch.review() : void close();
   };
   keys.on("change", onKey);
   draining.addEventListener("abort", close);

@@ -1,4 +1,4 @@
-/** The SDK's server for a door. It owns the handshakes and each revision's wire form. */
+/** The SDK's server for a caller. It owns the handshakes and each revision's wire form. */
 
 import {
   type CallToolResult,
@@ -14,18 +14,25 @@ import {
 import { ToolrackError } from "../../errors/index.ts";
 import { markValue, reviveMarks } from "../../json/exact.ts";
 import { isObject, type JsonObject } from "../../json/value.ts";
-import type { OfferKind } from "../../policy/decide.ts";
-import { reachableServers } from "../../rack/reach.ts";
-import { serversOffering } from "../../rack/relay.ts";
+import type { OfferKind } from "../../policy/policy.ts";
+import { serversOffering, visibleServers } from "../../servers/visibility.ts";
 import { CLIENT_INFO } from "../../upstream/identity.ts";
 import type { Supervisor } from "../../upstream/supervisor.ts";
-import type { Door } from "./door.ts";
+import type { McpCaller } from "./caller.ts";
 import { asProtocolError, requireText } from "./errors.ts";
 import { carry, type Exchange } from "./exchange.ts";
-import { type Flight, isLogLevel } from "./flight.ts";
-import { complete, getPrompt, listOffers, PROMPTS, RESOURCES, readResource, TEMPLATES } from "./offers.ts";
+import { isLogLevel, type PendingCall } from "./pending-call.ts";
+import {
+  complete,
+  getPrompt,
+  listItems,
+  PROMPTS,
+  RESOURCES,
+  readResource,
+  TEMPLATES,
+} from "./resources-and-prompts.ts";
 import type { Session } from "./session.ts";
-import { callTool, definitionOf, listTools } from "./tools.ts";
+import { callNamedTool, definitionOf, listTools } from "./tools.ts";
 
 export const SERVER_INFO = CLIENT_INFO;
 
@@ -41,25 +48,25 @@ type Handler = (exchange: Exchange) => Promise<JsonObject>;
 
 /** The SDK turns away a method that the client's revision lacks. */
 const HANDLERS: ReadonlyMap<string, Handler> = new Map<string, Handler>([
-  ["tools/list", async ({ door }) => ({ tools: await listTools(door) })],
-  ["tools/call", (exchange) => carry(exchange, callTool)],
-  ["prompts/list", ({ door, signal }) => listOffers(door, PROMPTS, { signal })],
+  ["tools/list", async ({ caller }) => ({ tools: await listTools(caller) })],
+  ["tools/call", (exchange) => carry(exchange, callNamedTool)],
+  ["prompts/list", ({ caller, signal }) => listItems(caller, PROMPTS, { signal })],
   ["prompts/get", (exchange) => carry(exchange, getPrompt)],
-  ["resources/list", ({ door, signal }) => listOffers(door, RESOURCES, { signal })],
-  ["resources/templates/list", ({ door, signal }) => listOffers(door, TEMPLATES, { signal })],
+  ["resources/list", ({ caller, signal }) => listItems(caller, RESOURCES, { signal })],
+  ["resources/templates/list", ({ caller, signal }) => listItems(caller, TEMPLATES, { signal })],
   ["resources/read", (exchange) => carry(exchange, readResource)],
-  ["completion/complete", ({ door, params, signal }) => complete(door, params, { signal })],
+  ["completion/complete", ({ caller, params, signal }) => complete(caller, params, { signal })],
   [
     "resources/subscribe",
-    async ({ door, params, session, signal }) => {
-      await session?.watch(door).subscribe(requireText(params.uri, "uri"), signal);
+    async ({ caller, params, session, signal }) => {
+      await session?.watch(caller).subscribe(requireText(params.uri, "uri"), signal);
       return {};
     },
   ],
   [
     "resources/unsubscribe",
-    async ({ door, params, session }) => {
-      session?.watch(door).unsubscribe(requireText(params.uri, "uri"));
+    async ({ caller, params, session }) => {
+      session?.watch(caller).unsubscribe(requireText(params.uri, "uri"));
       return {};
     },
   ],
@@ -77,23 +84,24 @@ export function isHandled(method: unknown): boolean {
   return HANDLERS.has(String(method));
 }
 
-export type Offer = Pick<ServerOptions, "capabilities" | "instructions">;
+export type Handshake = Pick<ServerOptions, "capabilities" | "instructions">;
 
 /** What a handshake tells the client. At `/mcp/SERVER` it follows the server, which is started unless cached. */
-export async function offerAt({ fleet, access, server }: Door): Promise<Offer> {
+export async function handshakeAt({ runtime, environment, server }: McpCaller): Promise<Handshake> {
   if (server === undefined) return { capabilities: EVERYTHING };
-  const openNow = (kind: OfferKind): Supervisor | undefined => serversOffering(fleet, access.caller(), kind, server)[0];
-  const [instance] = reachableServers(fleet, access.caller(), server);
+  const openNow = (kind: OfferKind): Supervisor | undefined =>
+    serversOffering(runtime.servers, environment.principal(), kind, server)[0];
+  const [instance] = visibleServers(runtime.servers, environment.principal(), server);
   if (!instance) return { capabilities: TOOLS_ONLY };
   if (!instance.remembered) await instance.settle();
   const { profile } = instance;
-  if (!profile) return { capabilities: openNow("resources") || openNow("prompts") ? EVERYTHING : TOOLS_ONLY };
+  if (!profile) return { capabilities: openNow("resource") || openNow("prompt") ? EVERYTHING : TOOLS_ONLY };
   const { capabilities, instructions } = profile;
-  const prompts = openNow("prompts") && capabilities.prompts;
-  const resources = openNow("resources") && capabilities.resources;
-  const completions = (openNow("prompts") || openNow("resources")) && capabilities.completions;
+  const prompts = openNow("prompt") && capabilities.prompts;
+  const resources = openNow("resource") && capabilities.resources;
+  const completions = (openNow("prompt") || openNow("resource")) && capabilities.completions;
   return {
-    instructions: instructions && fleet.redact(instructions),
+    instructions: instructions && runtime.redact(instructions),
     capabilities: {
       ...TOOLS_ONLY,
       ...(prompts && { prompts: EVERYTHING.prompts }),
@@ -104,30 +112,30 @@ export async function offerAt({ fleet, access, server }: Door): Promise<Offer> {
 }
 
 export interface ServerSetting {
-  readonly offer?: Offer | undefined;
+  readonly handshake?: Handshake | undefined;
   readonly session?: Session | undefined;
-  readonly started?: Flight | undefined;
+  readonly started?: PendingCall | undefined;
 }
 
 /** Large integers are marked on the SDK's side of this server (see json/exact.ts). */
-export function createServer(door: Door, { offer, session, started }: ServerSetting): Server {
-  const server = new Server(SERVER_INFO, offer ?? { capabilities: EVERYTHING });
+export function createServer(caller: McpCaller, { handshake, session, started }: ServerSetting): Server {
+  const server = new Server(SERVER_INFO, handshake ?? { capabilities: EVERYTHING });
   server.removeRequestHandler("logging/setLevel");
   // A handler that is registered by name has its result parsed, which drops the members that the SDK does not know.
   server.fallbackRequestHandler = async (request, context) => {
     const handler = HANDLERS.get(request.method);
     if (!handler) throw new ProtocolError(ProtocolErrorCode.MethodNotFound, "Method not found");
     try {
-      const exchange = { ...exchangeOf(server, request, context, session), door, started };
+      const exchange = { ...exchangeOf(server, request, context, session), caller, started };
       const result = markValue(asOurs(await handler(exchange)));
       if (!session || request.method !== "tools/call" || result.structuredContent === undefined) return result;
       // The older revisions allow only an object there, so the SDK wraps other values, and their schemas in lists.
       return server.projectCallToolResult(
         result as CallToolResult,
-        definitionOf(door, exchange.params.name)?.outputSchema,
+        definitionOf(caller, exchange.params.name)?.outputSchema,
       );
     } catch (error) {
-      throw asProtocolError(error, door.fleet.log);
+      throw asProtocolError(error, caller.runtime.log);
     }
   };
   return server;
@@ -154,7 +162,7 @@ function exchangeOf(
   { id, method, params }: JSONRPCRequest,
   { mcpReq }: ServerContext,
   session: Session | undefined,
-): Omit<Exchange, "door" | "started"> {
+): Omit<Exchange, "caller" | "started"> {
   const send = async (message: object): Promise<void> =>
     server.transport?.send(markValue(message) as JSONRPCRequest, { relatedRequestId: id });
   return {

@@ -1,9 +1,9 @@
 import { randomUUID } from "node:crypto";
 import { type JSONRPCMessage, ProtocolError } from "@modelcontextprotocol/server";
 import type { JsonObject } from "../../json/value.ts";
-import type { Question } from "../../upstream/relay.ts";
+import type { Question } from "../../upstream/client-channel.ts";
 import { waitFor } from "../../upstream/wait.ts";
-import type { Door } from "./door.ts";
+import type { McpCaller } from "./caller.ts";
 import { type Tell, Watch } from "./watch.ts";
 
 /** What the older revisions remember of a client between its requests. */
@@ -17,8 +17,8 @@ export class Session {
   #watch: Watch | undefined;
 
   /** Made when first needed, since most sessions only list and call. */
-  watch(door: Door): Watch {
-    this.#watch ??= new Watch(door, (method, params) => this.tell?.(method, params));
+  watch(caller: McpCaller): Watch {
+    this.#watch ??= new Watch(caller, (method, params) => this.tell?.(method, params));
     return this.#watch;
   }
 

@@ -4,7 +4,7 @@ import { createHash, randomBytes } from "node:crypto";
 import { ToolrackError } from "../../errors/index.ts";
 import { isObject, type JsonObject } from "../../json/value.ts";
 import { RateLimited } from "../admission.ts";
-import type { Door } from "./door.ts";
+import type { McpCaller } from "./caller.ts";
 import { Session } from "./session.ts";
 
 export const SESSION_LIMITS = { perKey: 256, inAll: 16_384, idleMinutes: 30, endedRemembered: 65_536 } as const;
@@ -60,52 +60,52 @@ export class Sessions {
   readonly #ended = new Set<string>();
   #count = 0;
 
-  open(door: Door, capabilities: unknown): HttpSession {
-    return this.#add(door, idFor(door, `${randomBytes(16).toString("base64url")}.${bitsOf(capabilities)}`));
+  open(caller: McpCaller, capabilities: unknown): HttpSession {
+    return this.#add(caller, idFor(caller, `${randomBytes(16).toString("base64url")}.${bitsOf(capabilities)}`));
   }
 
-  find(door: Door, id: string): HttpSession | undefined {
-    const known = this.#byKey.get(door.holder)?.get(id);
+  find(caller: McpCaller, id: string): HttpSession | undefined {
+    const known = this.#byKey.get(caller.keyId)?.get(id);
     if (known) {
       known.usedAt = performance.now();
-      return known.server === door.server ? known : undefined;
+      return known.server === caller.server ? known : undefined;
     }
-    const isOwn = id === idFor(door, id.slice(0, id.lastIndexOf("."))) && !this.#ended.has(id);
-    return isOwn ? this.#add(door, id) : undefined;
+    const isOwn = id === idFor(caller, id.slice(0, id.lastIndexOf("."))) && !this.#ended.has(id);
+    return isOwn ? this.#add(caller, id) : undefined;
   }
 
-  of(holder: string): HttpSession[] {
-    return [...(this.#byKey.get(holder)?.values() ?? [])];
+  of(keyId: string): HttpSession[] {
+    return [...(this.#byKey.get(keyId)?.values() ?? [])];
   }
 
-  end(holder: string, session: HttpSession): void {
+  end(keyId: string, session: HttpSession): void {
     this.#ended.add(session.id);
     if (this.#ended.size > SESSION_LIMITS.endedRemembered) this.#ended.delete(this.#ended.values().next().value ?? "");
-    this.drop(holder, session);
+    this.drop(keyId, session);
   }
 
-  drop(holder: string, session: HttpSession): void {
-    const own = this.#byKey.get(holder);
+  drop(keyId: string, session: HttpSession): void {
+    const own = this.#byKey.get(keyId);
     if (own?.delete(session.id)) this.#count -= 1;
-    if (own?.size === 0) this.#byKey.delete(holder);
+    if (own?.size === 0) this.#byKey.delete(keyId);
     session.close();
   }
 
   dropIdle(minutes: number = SESSION_LIMITS.idleMinutes): void {
     const since = performance.now() - minutes * 60_000;
-    for (const [holder, own] of this.#byKey) {
+    for (const [keyId, own] of this.#byKey) {
       for (const session of own.values())
-        if (session.requests.size === 0 && session.usedAt <= since) this.drop(holder, session);
+        if (session.requests.size === 0 && session.usedAt <= since) this.drop(keyId, session);
     }
   }
 
-  #add({ holder, server }: Door, id: string): HttpSession {
-    const held = this.of(holder);
+  #add({ keyId, server }: McpCaller, id: string): HttpSession {
+    const held = this.of(keyId);
     if (held.length >= SESSION_LIMITS.perKey) {
       const [oldest] = held.filter(({ requests }) => requests.size === 0).sort((a, b) => a.usedAt - b.usedAt);
       if (!oldest)
         throw new RateLimited(`The key has ${SESSION_LIMITS.perKey} MCP sessions in use, which is the limit.`);
-      this.drop(holder, oldest);
+      this.drop(keyId, oldest);
     }
     if (this.#count >= SESSION_LIMITS.inAll) this.dropIdle(0);
     if (this.#count >= SESSION_LIMITS.inAll && held.length > 0) {
@@ -115,20 +115,20 @@ export class Sessions {
       );
     }
     const session = new HttpSession(id, server);
-    this.#byKey.set(holder, (this.#byKey.get(holder) ?? new Map()).set(id, session));
+    this.#byKey.set(keyId, (this.#byKey.get(keyId) ?? new Map()).set(id, session));
     this.#count += 1;
     return session;
   }
 }
 
-function idFor({ holder, server }: Door, description: string): string {
-  const binding = createHash("sha256").update(JSON.stringify([holder, server, description]));
+function idFor({ keyId, server }: McpCaller, description: string): string {
+  const binding = createHash("sha256").update(JSON.stringify([keyId, server, description]));
   return `${description}.${binding.digest("base64url").slice(0, 22)}`;
 }
 
 function bitsOf(capabilities: unknown): number {
   const has = (path: readonly string[]): boolean =>
-    isObject(path.reduce((holder, name) => (isObject(holder) ? holder[name] : undefined), capabilities));
+    isObject(path.reduce((parent, name) => (isObject(parent) ? parent[name] : undefined), capabilities));
   return CAPABILITY_BITS.reduce((bits, path, index) => (has(path) ? bits | (1 << index) : bits), 0);
 }
 

@@ -1,4 +1,4 @@
-/** The same door on a pair of streams, for a client that starts Toolrack itself. */
+/** The same endpoint on a pair of streams, for a client that starts Toolrack itself. */
 
 import type { Readable, Writable } from "node:stream";
 import {
@@ -13,11 +13,11 @@ import { CROWDED, isCrowded } from "../../json/crowded.ts";
 import { asLine } from "../../json/escape.ts";
 import { markText, unmarkText } from "../../json/exact.ts";
 import { nestsDeeperThan } from "../../json/value.ts";
+import { passedCapabilities } from "../../upstream/client-channel.ts";
 import { edgesOf, LineSplitter, type LongLine } from "../../upstream/lines.ts";
-import { relayable } from "../../upstream/relay.ts";
 import { LIMITS } from "../limits.ts";
-import type { Door } from "./door.ts";
-import { createServer, offerAt } from "./server.ts";
+import type { McpCaller } from "./caller.ts";
+import { createServer, handshakeAt } from "./server.ts";
 import { Session } from "./session.ts";
 import { subscribeAll } from "./watch.ts";
 
@@ -27,25 +27,28 @@ const ID_FIRST = new RegExp(String.raw`^\s*\{\s*(?:${PLAIN_MEMBER},\s*)*${ID},`,
 const ID_LAST = new RegExp(String.raw`${ID}(?:,\s*${PLAIN_MEMBER})*\}\s*$`, "u");
 
 /** Resolves when the input has ended and every request has its answer, or when the output is gone. */
-export function serveStreams(door: Door, input: Readable, output: Writable): Promise<void> {
+export function serveStreams(caller: McpCaller, input: Readable, output: Writable): Promise<void> {
   const session = new Session();
   const transport = new LineTransport(input, output, (message) => {
     if (!("method" in message)) return session.take(message);
-    if (message.method === "initialize") session.capabilities = relayable(message.params?.capabilities);
-    if (message.method === "subscriptions/listen") void subscribeAll(session.watch(door), message.params ?? {});
+    if (message.method === "initialize") session.capabilities = passedCapabilities(message.params?.capabilities);
+    if (message.method === "subscriptions/listen") void subscribeAll(session.watch(caller), message.params ?? {});
     return false;
   });
   const build = async ({ era }: { era: string }): Promise<Server> => {
-    const server = createServer(door, { offer: await offerAt(door), session: era === "legacy" ? session : undefined });
+    const server = createServer(caller, {
+      handshake: await handshakeAt(caller),
+      session: era === "legacy" ? session : undefined,
+    });
     const beginTelling = (): void => {
-      session.watch(door);
+      session.watch(caller);
       session.tell = (method, params) => void server.notification({ method, params }).catch(() => {});
     };
     if (era === "legacy") server.oninitialized = beginTelling;
     else beginTelling();
     return server;
   };
-  serveStdio(build, { transport, onerror: (error) => door.fleet.log.debug({ cause: error.message }, "MCP error") });
+  serveStdio(build, { transport, onerror: (error) => caller.runtime.log.debug({ cause: error.message }, "MCP error") });
   return transport.finished.finally(() => session.close());
 }
 

@@ -1,14 +1,15 @@
+import type { OfferTarget } from "../../call/call.ts";
+import { fixedTools, shownUpFront } from "../../call/fixed-tools.ts";
+import { callOffer } from "../../call/pipeline.ts";
 import type { Entry } from "../../catalog/catalog.ts";
 import { ToolrackError } from "../../errors/index.ts";
 import type { JsonObject } from "../../json/value.ts";
-import { fixedTools, shownUpFront } from "../../rack/fixed-tools.ts";
-import type { Notice } from "../../rack/fleet.ts";
-import { visibleEntries } from "../../rack/reach.ts";
-import { relay, serversOffering } from "../../rack/relay.ts";
+import type { Notice } from "../../servers/registry.ts";
+import { serversOffering, visibleEntries } from "../../servers/visibility.ts";
 import { unavailable } from "../../upstream/send.ts";
 import type { Supervisor } from "../../upstream/supervisor.ts";
-import type { Door } from "./door.ts";
-import { findResource } from "./offers.ts";
+import type { McpCaller } from "./caller.ts";
+import { findResource } from "./resources-and-prompts.ts";
 import { exposureAt } from "./tools.ts";
 
 const MAX_SUBSCRIPTIONS = 256;
@@ -24,7 +25,7 @@ interface Held {
 
 /** Tells one client of changes to what it can see, and of no others. */
 export class Watch {
-  readonly #door: Door;
+  readonly #caller: McpCaller;
   readonly #tell: Tell;
   readonly #held = new Map<string, Held>();
   #tools: readonly Entry[] = [];
@@ -32,11 +33,11 @@ export class Watch {
   #offers = ":";
   #isClosed = false;
 
-  constructor(door: Door, tell: Tell) {
-    this.#door = door;
+  constructor(caller: McpCaller, tell: Tell) {
+    this.#caller = caller;
     this.#tell = tell;
     this.#compare();
-    door.fleet
+    caller.runtime.servers
       .on("tools", this.#onTools)
       .on("server", this.#onServer)
       .on("reload", this.review)
@@ -49,24 +50,29 @@ export class Watch {
   };
 
   async subscribe(uri: string, signal?: AbortSignal): Promise<void> {
-    const { fleet, access } = this.#door;
-    const server = await findResource(this.#door, uri, { signal });
-    await relay(
-      fleet,
-      access,
-      { server, kind: "resources", method: "resources/subscribe", params: { uri } },
+    const { runtime, environment } = this.#caller;
+    const server = await findResource(this.#caller, uri, { signal });
+    const send: OfferTarget["send"] = async (instance, params, sending) => {
+      if (!instance.connection) throw unavailable(instance);
+      const release = await instance.subscriptions.hold(
+        instance.connection,
+        String(params.uri),
+        sending.timeoutSeconds,
+      );
+      this.unsubscribe(uri);
+      if (this.#isClosed || this.#held.size >= MAX_SUBSCRIPTIONS) {
+        release();
+        throw new ToolrackError("too_large", `a client may watch ${MAX_SUBSCRIPTIONS} resources`);
+      }
+      this.#held.set(uri, { instance, release });
+      return {};
+    };
+    await callOffer(
+      runtime,
+      environment,
+      { kind: "resource", server, method: "resources/subscribe", send },
+      { uri },
       { signal },
-      async (instance, sending) => {
-        if (!instance.connection) throw unavailable(instance);
-        const release = await instance.subscriptions.hold(instance.connection, uri, sending.timeoutSeconds);
-        this.unsubscribe(uri);
-        if (this.#isClosed || this.#held.size >= MAX_SUBSCRIPTIONS) {
-          release();
-          throw new ToolrackError("too_large", `a client may watch ${MAX_SUBSCRIPTIONS} resources`);
-        }
-        this.#held.set(uri, { instance, release });
-        return {};
-      },
     );
   }
 
@@ -77,7 +83,7 @@ export class Watch {
 
   close(): void {
     this.#isClosed = true;
-    this.#door.fleet
+    this.#caller.runtime.servers
       .off("tools", this.#onTools)
       .off("server", this.#onServer)
       .off("reload", this.review)
@@ -86,16 +92,17 @@ export class Watch {
   }
 
   readonly #onTools = ({ server, owner }: Pick<Notice, "server"> & { owner?: string | undefined }): void => {
-    if ((this.#door.server ?? server) === server && (owner ?? this.#door.holder) === this.#door.holder) this.review();
+    if ((this.#caller.server ?? server) === server && (owner ?? this.#caller.keyId) === this.#caller.keyId)
+      this.review();
   };
 
   readonly #onServer = ({ name }: { name: string }): void => this.#onTools({ server: name });
 
   readonly #onNotice = ({ server, owner, method, params }: Notice): void => {
-    const caller = this.#caller();
-    if (!caller || (this.#door.server ?? server) !== server) return;
-    const kind = method.startsWith("notifications/prompts/") ? "prompts" : "resources";
-    const [instance] = serversOffering(this.#door.fleet, caller, kind, server);
+    const principal = this.#principal();
+    if (!principal || (this.#caller.server ?? server) !== server) return;
+    const kind = method.startsWith("notifications/prompts/") ? "prompt" : "resource";
+    const [instance] = serversOffering(this.#caller.runtime.servers, principal, kind, server);
     if (!instance || instance.owner !== owner) return;
     if (LIST_CHANGES.includes(method)) this.#tell(method);
     else if (method === UPDATED && this.#held.get(String(params.uri))?.instance.config.name === server) {
@@ -104,10 +111,10 @@ export class Watch {
   };
 
   /** Nothing, once the key is gone. */
-  #caller() {
+  #principal() {
     try {
-      this.#door.fleet.requireOpen();
-      return this.#door.access.caller();
+      this.#caller.runtime.requireOpen();
+      return this.#caller.environment.principal();
     } catch {
       return undefined;
     }
@@ -115,16 +122,18 @@ export class Watch {
 
   /** Takes a new look, and returns the notifications that it calls for. */
   #compare(): string[] {
-    const { fleet, server } = this.#door;
-    const caller = this.#caller();
-    if (!caller) return [];
-    const exposure = exposureAt(this.#door);
-    const tools = shownUpFront(visibleEntries(fleet, caller, server), exposure);
+    const { runtime, server } = this.#caller;
+    const principal = this.#principal();
+    if (!principal) return [];
+    const exposure = exposureAt(this.#caller);
+    const tools = shownUpFront(visibleEntries(runtime.servers, principal, server), exposure);
     const fixed = fixedTools(exposure)
       .map(({ definition }) => definition.name)
       .join();
-    const [offering = [], prompting = []] = (["resources", "prompts"] as const).map((kind) =>
-      serversOffering(fleet, caller, kind, server).filter(({ profile }) => profile?.capabilities[kind]),
+    const [offering = [], prompting = []] = (["resource", "prompt"] as const).map((kind) =>
+      serversOffering(runtime.servers, principal, kind, server).filter(
+        ({ profile }) => profile?.capabilities[`${kind}s`],
+      ),
     );
     const offers = [offering, prompting].map((servers) => servers.map(({ config }) => config.name)).join(":");
     const changes = [

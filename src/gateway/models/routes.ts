@@ -16,7 +16,7 @@ import {
   servingFamily,
   spokenFamily,
 } from "../../llm/routes.ts";
-import type { Caller } from "../../policy/decide.ts";
+import type { Principal } from "../../policy/grant.ts";
 import {
   hasEveryModel,
   type ModelGrant,
@@ -25,15 +25,15 @@ import {
   whyNoModels,
   whyNotModel,
 } from "../../policy/models.ts";
-import { type GatewayAccess, requestAccess } from "../access.ts";
 import type { Refusals } from "../audit/refusals.ts";
 import type { Gateway, GatewayEnv, RequestContext } from "../context.ts";
+import { environmentOf, type GatewayEnvironment } from "../environment.ts";
 import { readBytes } from "../http/body.ts";
 import { asCoded, errorResponse } from "../http/errors.ts";
 import { onClosed } from "../http/respond.ts";
 import type { Identity } from "../identity.ts";
+import type { ProviderRequest } from "./forward.ts";
 import { hasTools } from "./has-tools.ts";
-import type { Exchange } from "./relay.ts";
 import { ModelRow } from "./row.ts";
 
 /** The key is checked inside each route, so that a refusal also has the error format of that provider's API. */
@@ -58,17 +58,17 @@ export function modelRoutes(
 }
 
 async function passOn(gateway: Gateway, route: ModelRoute, c: RequestContext): Promise<Response> {
-  const access = requestAccess(gateway, c, "llm");
+  const environment = environmentOf(gateway, c, "llm");
   const row = new ModelRow(gateway, c.get("identity"), route);
   c.set("isInPipeline", true);
   let leave: (() => void) | undefined;
   try {
-    row.caller = access.caller();
-    leave = await access.admit();
-    const { relay } = await import("./relay.ts");
-    const exchange = await prepare(gateway, route, c, access, row);
+    row.principal = environment.principal();
+    leave = await environment.admit();
+    const { forward } = await import("./forward.ts");
+    const request = await prepare(gateway, route, c, environment, row);
     row.sending();
-    await relay(exchange, c.env.outgoing);
+    await forward(request, c.env.outgoing);
     row.finished();
     return RESPONSE_ALREADY_SENT;
   } catch (error) {
@@ -84,12 +84,12 @@ async function passOn(gateway: Gateway, route: ModelRoute, c: RequestContext): P
 
 /** What is to be sent to the provider, or the refusal. */
 async function prepare(
-  { fleet, keys }: Gateway,
+  { runtime, keys }: Gateway,
   route: ModelRoute,
   c: RequestContext,
-  access: GatewayAccess,
+  environment: GatewayEnvironment,
   row: ModelRow,
-): Promise<Exchange> {
+): Promise<ProviderRequest> {
   const { headers, url = "" } = c.env.incoming;
   const query = /\?.*/.exec(url)?.[0] ?? "";
   const id = modelIdIn(route, new URL(c.req.url).pathname);
@@ -101,17 +101,17 @@ async function prepare(
   row.requestBytes = sent?.length ?? 0;
 
   // The key and the config are read after the body, which may have taken long.
-  const caller = access.caller();
-  const { config } = fleet;
+  const principal = environment.principal();
+  const { config } = runtime;
   const family = servingFamily(route, spokenFamily(route, headers), config.llm);
   const provider = config.llm[family];
   if (!provider) throw new ToolrackError("not_found", `The gateway has no ${family} provider. See llm.${family}.`);
-  const grant = modelGrantOf(keys.current(c.get("identity").id), caller, config);
+  const grant = modelGrantOf(keys.current(c.get("identity").id), principal, config);
   const isNarrowed = !hasEveryModel(grant);
   if (isNarrowed) requireGranted(grant, named, doubtInEnvelope(query, headers));
 
   const isFiltered = isNarrowed && !named;
-  const form = parsed && hasTools(fleet, caller) ? route.form : undefined;
+  const form = parsed && hasTools(runtime, principal) ? route.form : undefined;
   const gone = new AbortController();
   onClosed(c, () => gone.abort());
   return {
@@ -128,9 +128,9 @@ async function prepare(
   };
 }
 
-function modelGrantOf(identity: Identity | undefined, { grant }: Caller, config: Config): ModelGrant {
+function modelGrantOf(identity: Identity | undefined, { grant }: Principal, config: Config): ModelGrant {
   if (identity?.role === "admin") return modelsOfAgent(config, grant.agent);
-  return modelsOfKey(grant.holder, identity?.permissions ?? {}, config);
+  return modelsOfKey(grant.name, identity?.permissions ?? {}, config);
 }
 
 function requireGranted(grant: ModelGrant, named: NamedModels | undefined, otherDoubt: string | undefined): void {

@@ -1,16 +1,15 @@
 import type { ModelRoute } from "../../llm/routes.ts";
-import type { Caller } from "../../policy/decide.ts";
+import type { Principal } from "../../policy/grant.ts";
 import type { AuditRow } from "../../store/audit.ts";
 import { NOT_ENDED } from "../audit/lasting.ts";
 import type { Gateway } from "../context.ts";
 import { asCoded } from "../http/errors.ts";
 import type { Identity } from "../identity.ts";
-import { hideSecrets } from "../keys/secret.ts";
-import type { Answered } from "./relay.ts";
+import type { Answered } from "./forward.ts";
 
 /** The one audit row of a model request: who, which models, sizes and outcome. It keeps nothing that was said. */
 export class ModelRow {
-  caller: Caller | undefined;
+  principal: Principal | undefined;
   models: readonly string[] = [];
   requestBytes = 0;
   readonly answered: Answered = { bytes: 0 };
@@ -49,14 +48,14 @@ export class ModelRow {
   }
 
   #row(outcome: string, reason: string, replaces?: AuditRow): AuditRow {
-    const redact = (text: string): string => hideSecrets(this.#gateway.fleet.redact(text));
+    const redact = (text: string): string => this.#gateway.runtime.redactKeysToo(text);
     return {
       time: Date.now(),
       keyId: this.#identity.id,
       keyName: this.#identity.name,
-      agent: this.caller?.grant.agent ?? this.#identity.permissions.agent,
+      agent: this.principal?.grant.agent ?? this.#identity.permissions.agent,
       door: "llm",
-      mode: this.caller?.mode ?? "act",
+      mode: this.principal?.mode ?? "act",
       tool: redact([...new Set(this.models)].join(",")),
       decision: this.#isAllowed ? "allow" : "deny",
       outcome,

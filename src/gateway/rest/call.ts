@@ -1,12 +1,13 @@
 import { RESPONSE_ALREADY_SENT } from "@hono/node-server/utils/response";
+import type { ToolResult } from "../../call/call.ts";
+import { callTool } from "../../call/pipeline.ts";
+import { checkLimit, checkTimeout } from "../../config/options.ts";
 import { asLine } from "../../json/escape.ts";
 import { jsonOf } from "../../json/memo.ts";
 import { byCommand } from "../../outputs/note.ts";
-import { checkLimit, checkTimeout } from "../../rack/options.ts";
-import { call } from "../../rack/pipeline.ts";
-import type { Progress, ToolResult } from "../../rack/types.ts";
-import { requestAccess } from "../access.ts";
+import type { Progress } from "../../rack/types.ts";
 import type { Gateway, RequestContext } from "../context.ts";
+import { environmentOf } from "../environment.ts";
 import { parseObject, readBytes } from "../http/body.ts";
 import { errorBody } from "../http/errors.ts";
 import { disconnectSignal, jsonResponse } from "../http/respond.ts";
@@ -22,7 +23,7 @@ export async function restCall(gateway: Gateway, c: RequestContext): Promise<Res
   const name = nameIn(body);
   c.set("toolName", name);
   refuseMisplaced(body);
-  const access = requestAccess(gateway, c, "rest");
+  const environment = environmentOf(gateway, c, "rest");
   const atMostSeconds = (body.timeout_seconds ?? undefined) as number | undefined;
   checkTimeout(atMostSeconds);
   const maxOutputChars = (body.max_output_chars ?? undefined) as number | undefined;
@@ -30,7 +31,7 @@ export async function restCall(gateway: Gateway, c: RequestContext): Promise<Res
   c.set("isInPipeline", true);
   const signal = disconnectSignal(c);
   const run = (onProgress?: (progress: Progress) => void): Promise<ToolResult> =>
-    call(gateway.fleet, access, name, body.arguments ?? {}, {
+    callTool(gateway.runtime, environment, name, body.arguments ?? {}, {
       signal,
       atMostSeconds,
       onProgress,

@@ -1,6 +1,6 @@
+import type { ToolName } from "../../call/resolve.ts";
 import { ToolrackError } from "../../errors/index.ts";
 import type { JsonObject } from "../../json/value.ts";
-import type { ToolName } from "../../rack/resolve.ts";
 
 export function nameIn({ tool, exposed, server_id: server, name }: JsonObject): ToolName {
   if (typeof server === "string" && server !== "" && typeof name === "string" && name !== "") return { server, name };

@@ -1,16 +1,17 @@
 /** LiteLLM's REST routes for MCP tools, with a few additions that its clients can ignore. */
 
 import { Hono } from "hono";
+import { type Listing, type ListRequest, list, PATIENCE_SECONDS, readPage, search } from "../../call/listing.ts";
+import { describeTool } from "../../call/resolve.ts";
+import type { Runtime } from "../../call/runtime.ts";
 import type { Entry } from "../../catalog/catalog.ts";
 import { ToolrackError } from "../../errors/index.ts";
-import { type Caller, decide } from "../../policy/decide.ts";
-import { exposureOf } from "../../policy/exposure.ts";
-import { output } from "../../rack/backend.ts";
-import type { Fleet } from "../../rack/fleet.ts";
-import { describe, type Listing, type ListRequest, list, PATIENCE_SECONDS, search } from "../../rack/lookup.ts";
-import { reachableCatalogs } from "../../rack/reach.ts";
-import { requestAccess } from "../access.ts";
+import type { Principal } from "../../policy/grant.ts";
+import { exposureOf } from "../../policy/grant.ts";
+import { whyNotUse } from "../../policy/policy.ts";
+import { visibleCatalogs } from "../../servers/visibility.ts";
 import type { Gateway, GatewayEnv, RequestContext } from "../context.ts";
+import { environmentOf } from "../environment.ts";
 import { errorResponse } from "../http/errors.ts";
 import { jsonResponse } from "../http/respond.ts";
 import { nameIn } from "./name.ts";
@@ -22,25 +23,25 @@ interface WithheldTool {
 }
 
 export function restRoutes(gateway: Gateway): Hono<GatewayEnv> {
-  const { fleet } = gateway;
+  const { runtime } = gateway;
   return new Hono<GatewayEnv>()
     .get("/mcp-rest/tools/list", async (c) => {
-      const access = requestAccess(gateway, c, "rest");
+      const environment = environmentOf(gateway, c, "rest");
       const request = listRequest(c);
-      const listing = await list(fleet, access, request);
-      const caller = access.caller();
-      return listResponse(listing, caller.mode, withheldFrom(fleet, caller, request.server));
+      const listing = await list(runtime, environment, request);
+      const principal = environment.principal();
+      return listResponse(listing, principal.mode, withheldFrom(runtime, principal, request.server));
     })
     .get("/mcp-rest/tools/search", async (c) => {
       const request = { ...listRequest(c), limit: numberIn(c, "limit") };
       const query = c.req.query("query") ?? c.req.query("q") ?? "";
-      const found = await search(fleet, requestAccess(gateway, c, "rest"), query, request);
+      const found = await search(runtime, environmentOf(gateway, c, "rest"), query, request);
       return jsonResponse(toolsJson(found, "}"));
     })
     .get("/mcp-rest/exposure", (c) => {
       const { expose, pin, maxOutputChars } = exposureOf(
-        fleet.config,
-        requestAccess(gateway, c, "rest").caller().grant,
+        runtime.config,
+        environmentOf(gateway, c, "rest").principal().grant,
       );
       return jsonResponse(JSON.stringify({ expose, pin, max_output_chars: maxOutputChars }));
     })
@@ -51,13 +52,13 @@ export function restRoutes(gateway: Gateway): Hono<GatewayEnv> {
         maxOutputChars: numberIn(c, "max_output_chars"),
       };
       return jsonResponse(
-        JSON.stringify(await output(fleet, requestAccess(gateway, c, "rest"), c.req.param("id"), options)),
+        JSON.stringify(await readPage(runtime, environmentOf(gateway, c, "rest"), c.req.param("id"), options)),
       );
     })
     .get("/mcp-rest/tools/describe", async (c) => {
       const name = nameIn(c.req.query());
       c.set("toolName", name);
-      const entry = await describe(fleet, requestAccess(gateway, c, "rest"), name);
+      const entry = await describeTool(runtime, environmentOf(gateway, c, "rest"), name);
       return jsonResponse(entryJson(entry));
     });
 }
@@ -75,15 +76,12 @@ function numberIn(c: RequestContext, name: string): number | undefined {
 }
 
 /** Only tools that the caller has a grant for, and nothing of them but their names. */
-function withheldFrom(fleet: Fleet, caller: Caller, only: string | undefined): WithheldTool[] {
-  if (!fleet.lock.file) return [];
-  const isWithheld = (entry: Entry): boolean => {
-    const decision = decide(caller, entry);
-    return !decision.allowed && decision.code === "withheld";
-  };
-  return reachableCatalogs(fleet, caller, only)
+function withheldFrom(runtime: Runtime, principal: Principal, only: string | undefined): WithheldTool[] {
+  if (!runtime.servers.lock.file) return [];
+  const isWithheld = (entry: Entry): boolean => whyNotUse(principal, entry)?.code === "withheld";
+  return visibleCatalogs(runtime.servers, principal, only)
     .flatMap(({ entries }) => entries.filter(isWithheld))
-    .map(({ server, definition }) => ({ server, name: fleet.lock.shownName(definition.name) }));
+    .map(({ server, definition }) => ({ server, name: runtime.servers.lock.shownName(definition.name) }));
 }
 
 function listResponse({ entries, unavailable }: Listing, mode: string, withheld: readonly WithheldTool[]): Response {

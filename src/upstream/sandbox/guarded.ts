@@ -16,12 +16,15 @@ export interface Guarded {
   readonly untrusted: readonly string[];
 }
 
-export function guardedBy({ path, secretFiles, sideFiles, servers }: Config, env: Environment = process.env): Guarded {
+export function guardedBy(
+  { path, secretFiles, sideFiles, middleware, servers }: Config,
+  env: Environment = process.env,
+): Guarded {
   const keyFile = env.TOOLRACK_ADMIN_KEY_FILE && resolvePath(env.TOOLRACK_ADMIN_KEY_FILE, process.cwd(), env);
   return {
     home: toolrackHome(env),
     config: path,
-    hiddenFiles: [...(path ? [path] : []), ...(keyFile ? [keyFile] : []), ...secretFiles],
+    hiddenFiles: [...(path ? [path] : []), ...(keyFile ? [keyFile] : []), ...secretFiles, ...middleware],
     readOnlyFiles: path ? [join(dirname(path), LOCKFILE), ...sideFiles] : [],
     untrusted: [...servers.values()].flatMap((server) => (server.transport === "stdio" && server.sandbox?.write) || []),
   };

@@ -1,0 +1,121 @@
+/** The wait for a person's approval. The library keeps its requests in memory, and a gateway in its store. */
+
+import { hash } from "node:crypto";
+import type { Mode } from "../config/model.ts";
+import { ToolrackError } from "../errors/index.ts";
+import { stringifyJson } from "../json/exact.ts";
+import type { JsonObject } from "../json/value.ts";
+import { withSortedKeys } from "../json/value.ts";
+import type { Objection } from "../policy/policy.ts";
+import { waitFor } from "../upstream/wait.ts";
+import type { Call } from "./call.ts";
+import { idOf, refusal } from "./call.ts";
+
+/** How many requests for approval one key or view may have open. */
+export const MOST_OPEN_REQUESTS = 20;
+const MOST_ARGUMENT_BYTES = 128 * 1024;
+
+export interface ApprovalQuestion {
+  readonly tool: string;
+  /** What will be sent, secrets included. */
+  readonly args: JsonObject;
+  readonly agent: string | undefined;
+  readonly mode: Mode;
+  readonly reason: string;
+  /** Equal for calls that one approval may serve. */
+  readonly fingerprint: string;
+}
+
+/** One caller's requests. */
+export interface Approvals {
+  /** The open request for this very call, or a new one. Nothing if the caller has too many others. */
+  open(question: ApprovalQuestion): Promise<OpenApproval | undefined>;
+}
+
+export type ApprovalState =
+  | { readonly is: "approved" | "expired" }
+  /** `mayWait` is false where waiting has no use, as at a gateway that is going down. */
+  | { readonly is: "pending"; readonly mayWait: boolean }
+  | { readonly is: "denied"; readonly cause: string };
+
+export interface OpenApproval {
+  /** Completes "Make the same call again once". */
+  readonly onceDecided: string;
+  state(): Promise<ApprovalState>;
+  /** Uses the decision up. True for one caller only. */
+  take(decision: "approved" | "denied"): Promise<boolean>;
+  /** Resolves when the state is worth another look. */
+  changed(): Promise<unknown>;
+}
+
+/** Resolves once this call has used an approval up, and throws otherwise. */
+export async function awaitApproval(call: Call, objection: Objection): Promise<void> {
+  const {
+    runtime,
+    environment,
+    principal,
+    options: { signal },
+  } = call;
+  const { approvals } = environment;
+  const reason = runtime.redact(objection.reason);
+  if (!approvals) throw refusal({ ...objection, reason: `${reason}, and there is nobody to ask` }, runtime);
+  call.isAllowed = false;
+  const question = questionOf(call, reason);
+  const deadline = performance.now() + runtime.config.approvals.waitSeconds * 1000;
+  const denied = (cause: string): ToolrackError =>
+    new ToolrackError("approval_denied", `${question.tool} was not approved: ${cause}. Nothing was called.`);
+  const requireWanted = (): void => {
+    environment.principal();
+    if (signal?.aborted) throw new ToolrackError("aborted", "aborted while it waited for approval");
+  };
+
+  for (let request: OpenApproval | undefined; ; ) {
+    requireWanted();
+    request ??= await approvals.open(question);
+    if (!request) throw tooManyOpen();
+    const state = await request.state();
+    requireWanted();
+    if (state.is === "pending") {
+      const timeoutSeconds = (deadline - performance.now()) / 1000;
+      if (timeoutSeconds <= 0 || !state.mayWait) throw stillPending(reason, request);
+      await waitFor(request.changed(), { signal, timeoutSeconds }).catch(() => {});
+    } else if (state.is === "denied") {
+      await request.take("denied");
+      throw denied(state.cause);
+    } else if (state.is === "expired") throw denied("the request expired. The same call, made again, asks anew");
+    else if (await request.take("approved")) break;
+    // An identical call was quicker, so this one needs an approval of its own.
+    else request = undefined;
+  }
+  call.approved = { tool: question.tool, mode: principal.mode };
+  call.isAllowed = undefined;
+  call.hasWaited = true;
+}
+
+/** The mode is part of the fingerprint, since a write that `plan_sandbox` would stop is easy to approve. */
+function questionOf({ target, principal: { grant, mode }, args }: Call, reason: string): ApprovalQuestion {
+  const tool = idOf(target);
+  const text = stringifyJson(withSortedKeys(args));
+  if (Buffer.byteLength(text) > MOST_ARGUMENT_BYTES) {
+    throw new ToolrackError(
+      "too_large",
+      `${tool} needs a person's approval, and arguments over ${MOST_ARGUMENT_BYTES / 1024} KiB cannot be put to one. Make smaller calls. Nothing was called.`,
+    );
+  }
+  const fingerprint = `${mode}:${hash("sha256", JSON.stringify([tool, grant.agent, text]))}`;
+  return { tool, args: args as JsonObject, agent: grant.agent, mode, reason, fingerprint };
+}
+
+function stillPending(reason: string, { onceDecided }: OpenApproval): ToolrackError {
+  return new ToolrackError(
+    "approval_pending",
+    `${reason}. Nobody has decided yet, and nothing was called. Make the same call again, with the same arguments, once ${onceDecided}.`,
+  );
+}
+
+function tooManyOpen(): ToolrackError {
+  return new ToolrackError(
+    "rate_limited",
+    `This caller already has ${MOST_OPEN_REQUESTS} requests for approval open. Resume one, or let it expire. Nothing was called.`,
+  );
+}

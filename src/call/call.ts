@@ -1,0 +1,130 @@
+/** A call, as it passes through the stages of `pipeline.ts`. */
+
+import type { CallToolResult, GetPromptResult, Progress, ReadResourceResult } from "@modelcontextprotocol/client";
+import type { Entry } from "../catalog/catalog.ts";
+import { toolId } from "../catalog/id.ts";
+import type { Mode } from "../config/model.ts";
+import { ToolrackError } from "../errors/index.ts";
+import type { JsonObject } from "../json/value.ts";
+import type { Reader } from "../outputs/note.ts";
+import type { OutputStore } from "../outputs/store.ts";
+import type { Principal } from "../policy/grant.ts";
+import type { Objection, OfferKind } from "../policy/policy.ts";
+import type { TraceContext } from "../telemetry/context.ts";
+import type { Arrival } from "../telemetry/spans.ts";
+import type { ClientChannel } from "../upstream/client-channel.ts";
+import type { RequestOptions } from "../upstream/requests.ts";
+import type { Signal } from "../upstream/signal.ts";
+import type { Supervisor } from "../upstream/supervisor.ts";
+import type { Approvals } from "./approval.ts";
+import type { FixedTool } from "./fixed-tools.ts";
+import type { CallSummary } from "./record.ts";
+import type { Wanted } from "./resolve.ts";
+import type { Runtime } from "./runtime.ts";
+
+export type ToolResult = CallToolResult;
+
+/** A tool's result has `content`, a resource's `contents` and a prompt's `messages`. */
+export type CallResult = Partial<ToolResult & ReadResourceResult & GetPromptResult>;
+
+/** `fixed` is one of Toolrack's own tools for a model, such as `search_tools`. */
+export type CallKind = "tool" | "fixed" | OfferKind;
+
+export interface Call {
+  /** Unique in this process. */
+  readonly id: number;
+  readonly runtime: Runtime;
+  readonly environment: CallEnvironment;
+  readonly began: number;
+  options: CallSettings;
+  /** Read again after every wait, since a key can be changed or revoked meanwhile. */
+  principal: Principal;
+  target: Target;
+  /** As the caller gave them, then as middleware left them, and at last as they are sent. */
+  args: unknown;
+  /** Whether it has waited since its target was looked up. */
+  hasWaited: boolean;
+  /** What the rules want a person to approve, and what a person has. */
+  question: Objection | undefined;
+  approved: { readonly tool: string; readonly mode: Mode } | undefined;
+  /** True once it has passed every check, and false while it waits for approval. */
+  isAllowed: boolean | undefined;
+  traceContext: TraceContext | undefined;
+}
+
+/** What a call is for. A name becomes a server's tool, a function of the host's or a fixed tool. */
+export type Target =
+  | { readonly kind: "name"; readonly wanted: Wanted }
+  | { readonly kind: "tool"; readonly entry: Entry }
+  | { readonly kind: "fixed"; readonly tool: FixedTool }
+  | OfferTarget;
+
+/** A request for a server's resources or prompts. Rules and records know it as the tool `SERVER:METHOD`. */
+export interface OfferTarget {
+  readonly kind: OfferKind;
+  readonly server: string;
+  readonly method: string;
+  /** For a request that is more than one exchange with the server. */
+  readonly send?: (instance: Supervisor, params: JsonObject, options: RequestOptions) => Promise<JsonObject>;
+}
+
+export type Next = (call: Call) => Promise<JsonObject>;
+export type Stage = (call: Call, next: Next) => Promise<JsonObject>;
+
+/** What the library, the CLI, REST and MCP each tell the pipeline of their caller. */
+export interface CallEnvironment {
+  /** Throws once the caller's key is gone. */
+  principal(): Principal;
+  /** Where the whole of a cut result is kept. */
+  outputs(scope: string): OutputStore;
+  /** How the call reached a Toolrack that serves it. Absent in the library. */
+  readonly arrival?: Arrival;
+  /** Throws for a caller over a limit. The returned function is called when the call has settled. */
+  admit?(): (() => void) | Promise<() => void>;
+  /** Absent where there is nobody to ask. */
+  readonly approvals?: Approvals | undefined;
+  /** Told of a call that is about to be sent. */
+  sending?(call: Call): void;
+  /** Told of every call and every refusal, once. */
+  record?(call: CallSummary): void;
+}
+
+export interface CallSettings {
+  readonly signal?: Signal | undefined;
+  readonly onProgress?: ((progress: Progress) => void) | undefined;
+  /** Takes the place of the server's deadline. */
+  readonly timeoutSeconds?: number | undefined;
+  /** Shortens the server's deadline, and never lengthens it. */
+  readonly atMostSeconds?: number | undefined;
+  /** Takes the place of the config's `max_output_chars`. */
+  readonly maxOutputChars?: number | undefined;
+  /** How the note under a cut result says to read the rest. By the reading tool, unless given. */
+  readonly reader?: Reader | undefined;
+  /** The MCP client behind the call, if there is one. */
+  readonly client?: ClientChannel | undefined;
+  /** From the request's `_meta`. It wins over the one in the headers. */
+  readonly traceContext?: TraceContext | undefined;
+}
+
+/** `server:tool`; a fixed tool's name; or, where no tool was found, the name as it was given. */
+export function idOf(target: Target): string {
+  if (target.kind === "tool") return target.entry.id;
+  if (target.kind === "fixed") return target.tool.definition.name;
+  if (target.kind !== "name") return toolId(target.server, target.method);
+  const { server, name } = target.wanted;
+  return server === undefined ? name : toolId(server, name);
+}
+
+export function serverNameOf(target: Target): string | undefined {
+  if (target.kind === "tool") return target.entry.server;
+  return target.kind === "fixed" ? undefined : target.kind === "name" ? target.wanted.server : target.server;
+}
+
+/** A list changes nothing in a server and takes no arguments, so it needs no instance of the caller's own and no rule. */
+export function isList(method: string): boolean {
+  return method.endsWith("/list");
+}
+
+export function refusal({ code, reason }: Objection, { redact }: Runtime): ToolrackError {
+  return new ToolrackError(code, `${redact(reason).replace(/(?<![.?])$/, ".")} Nothing was called.`);
+}

@@ -1,0 +1,92 @@
+/** What a call would meet, and where the config says so. Nothing is called. */
+
+import type { Entry } from "../catalog/catalog.ts";
+import type { ToolDefinition } from "../catalog/definition.ts";
+import type { ErrorCode } from "../errors/index.ts";
+import { ToolrackError } from "../errors/index.ts";
+import { lockfilePath } from "../lock/file.ts";
+import type { Principal, Source } from "../policy/grant.ts";
+import { hasPlanSandbox, LOCKFILE_SOURCE, mayUse, sourceOfGrant, subjectOf } from "../policy/policy.ts";
+import type { Target } from "./call.ts";
+import type { ToolName } from "./resolve.ts";
+import { lookUp, lookupOf } from "./resolve.ts";
+import type { Runtime } from "./runtime.ts";
+import { verdictOn } from "./verdict.ts";
+
+export interface Explanation {
+  readonly tool: string;
+  /** `depends` where no arguments were given and a rule's condition would look at them. */
+  readonly decision: "allow" | "deny" | "ask" | "depends";
+  readonly code?: ErrorCode;
+  readonly reason: string;
+  /** `FILE:LINE:COLUMN`, and the setting there. */
+  readonly decided_by: string;
+  /** Why the tool itself could not be looked at, so that only the policy was. */
+  readonly caveat?: string;
+}
+
+export async function explain(
+  runtime: Runtime,
+  principal: Principal,
+  tool: ToolName,
+  args: unknown,
+): Promise<Explanation> {
+  const call = lookupOf(runtime, { principal: () => principal }, tool);
+  const { wanted } = call;
+  try {
+    await lookUp(call);
+    return explainFor(runtime, principal, (call.target as Extract<Target, { kind: "tool" }>).entry, args);
+  } catch (error) {
+    const server = runtime.config.servers.get(wanted.server ?? "");
+    if (!(error instanceof ToolrackError) || !server?.enabled || error.code === "unknown_tool") throw error;
+    const explanation = explainFor(
+      runtime,
+      principal,
+      { ...subjectOf(server, wanted.name), definition: ANY_TOOL },
+      args,
+    );
+    return error.code === "server_unavailable" ? { ...explanation, caveat: error.message } : explanation;
+  }
+}
+
+const ANY_TOOL: ToolDefinition = { name: "", inputSchema: { type: "object" } };
+
+export function explainFor(runtime: Runtime, principal: Principal, tool: Entry, args?: unknown): Explanation {
+  const { config } = runtime;
+  const { grant, mode } = principal;
+  const says = (decision: Explanation["decision"], reason: string, source: Source, code?: ErrorCode): Explanation => ({
+    tool: tool.id,
+    decision,
+    ...(code && { code }),
+    reason,
+    decided_by:
+      typeof source !== "string"
+        ? config.placeOf(source)
+        : (source === LOCKFILE_SOURCE && lockfilePath(config)) || source,
+  });
+
+  const conditional = grant.rules.find(({ tools, when }) => when !== undefined && tools.match(tool.id) !== undefined);
+  if (args === undefined && conditional && mayUse(principal, tool)) {
+    const { index, effect, reason } = conditional;
+    const text = `rule ${index + 1} may ${effect} a call to ${tool.id}, by its condition${reason ? `: ${reason}` : ""}`;
+    return says("depends", text, ["rules", index]);
+  }
+  const entry = args === undefined ? { ...tool, definition: ANY_TOOL } : tool;
+  const { objection } = verdictOn(runtime, principal, { kind: "tool", entry }, args ?? {});
+  if (objection) {
+    return says(
+      objection.effect,
+      objection.reason,
+      objection.source,
+      objection.effect === "deny" ? objection.code : undefined,
+    );
+  }
+
+  const allowed = `${grant.name} may call ${tool.id} in ${mode} mode`;
+  const server = config.servers.get(tool.server);
+  if (mode === "act" || !server) return says("allow", allowed, sourceOfGrant(grant, tool));
+  if (!hasPlanSandbox(server))
+    return says("allow", allowed, ["servers", tool.server, server.readOnly ? "read_only" : "plan_tools"]);
+  const confined = `${allowed}, in a sandbox where it can write nothing and has no network`;
+  return says("allow", confined, ["servers", tool.server, "plan_sandbox"]);
+}

@@ -1,0 +1,166 @@
+/** Toolrack's own tools for a model. None has `__` in its name, so none can collide with a server's. */
+
+import type { Entry } from "../catalog/catalog.ts";
+import type { InputSchema, ToolDefinition } from "../catalog/definition.ts";
+import { prefixOf } from "../catalog/exposed-name.ts";
+import { Globs } from "../config/glob.ts";
+import { messageOf, ToolrackError } from "../errors/index.ts";
+import { stringifyJson } from "../json/exact.ts";
+import { isObject, type JsonObject } from "../json/value.ts";
+import { head } from "../outputs/characters.ts";
+import { READ_TOOL } from "../outputs/note.ts";
+import type { Exposure } from "../policy/grant.ts";
+import { exposureOf } from "../policy/grant.ts";
+import type { Call, ToolResult } from "./call.ts";
+import { refusal } from "./call.ts";
+import { PATIENCE_SECONDS, readPage, search } from "./listing.ts";
+import type { ToolName } from "./resolve.ts";
+import { describeTool, readName } from "./resolve.ts";
+import { verdictOn } from "./verdict.ts";
+
+const SUMMARY_CHARS = 200;
+
+export interface FixedTool {
+  readonly definition: ToolDefinition;
+  isOffered(exposure: Exposure): boolean;
+  /** It reads as its caller, so the same policy holds. `call_tool` has none, since it becomes the call that it names. */
+  run?(call: Call, args: JsonObject): Promise<ToolResult>;
+}
+
+const takes = (properties: Record<string, JsonObject>, ...required: string[]): InputSchema => ({
+  type: "object",
+  properties,
+  required,
+  additionalProperties: false,
+});
+const says = (text: string): ToolResult => ({ content: [{ type: "text", text }] });
+const whenSearching = ({ expose }: Exposure): boolean => expose === "search";
+const TOOL = { type: "string", description: "An id from search_tools, such as fs:read_file" };
+const READS = { readOnlyHint: true };
+
+const FIXED_TOOLS: readonly FixedTool[] = [
+  {
+    definition: {
+      name: "search_tools",
+      description: "Finds tools for a task. Many more tools exist than are listed, so search before giving up.",
+      inputSchema: takes(
+        {
+          query: { type: "string", description: "A few words on the task" },
+          limit: { type: "integer", minimum: 1, maximum: 50 },
+        },
+        "query",
+      ),
+      annotations: READS,
+    },
+    isOffered: whenSearching,
+    async run({ runtime, environment }, { query, limit = 5 }) {
+      const request = { limit: limit as number, patienceSeconds: PATIENCE_SECONDS };
+      const found = await search(runtime, environment, query as string, request);
+      return says(found.map(lineOf).join("\n") || "No tool matches. Try other words.");
+    },
+  },
+  {
+    definition: {
+      name: "describe_tool",
+      description: "Gives a tool's whole description and the schema of its arguments.",
+      inputSchema: takes({ tool: TOOL }, "tool"),
+      annotations: READS,
+    },
+    isOffered: whenSearching,
+    async run({ runtime, environment }, { tool }) {
+      const { id, definition } = await describeTool(runtime, environment, toolMeant(tool as string));
+      const { description = "", inputSchema } = definition;
+      return says(stringifyJson({ id, description, inputSchema }));
+    },
+  },
+  {
+    definition: {
+      name: "call_tool",
+      description: "Calls a tool that search_tools found.",
+      inputSchema: takes({ tool: TOOL, arguments: { type: "object", additionalProperties: true } }, "tool"),
+    },
+    isOffered: whenSearching,
+  },
+  {
+    definition: {
+      name: READ_TOOL,
+      description: "Reads more of a result that was truncated, without running its tool again.",
+      inputSchema: takes(
+        {
+          id: { type: "string", description: "From the note under the result" },
+          offset: { type: "integer", minimum: 0 },
+          grep: { type: "string", description: "A regular expression; only matching lines are returned" },
+        },
+        "id",
+      ),
+      annotations: READS,
+    },
+    isOffered: ({ maxOutputChars }) => maxOutputChars > 0,
+    async run({ runtime, environment }, { id, ...options }) {
+      const { text, total, next } = await readPage(runtime, environment, id as string, options);
+      if (next === undefined) return says(text || "Nothing more matches.");
+      return says(
+        `${text}\n[Read to ${next} of ${total}. For more: call ${READ_TOOL} with ${stringifyJson({ id, ...options, offset: next })}]`,
+      );
+    },
+  },
+];
+
+export function fixedTools(exposure: Exposure): FixedTool[] {
+  return FIXED_TOOLS.filter((tool) => tool.isOffered(exposure));
+}
+
+export function isFixedTool(name: string, exposure: Exposure): boolean {
+  return FIXED_TOOLS.some((tool) => tool.definition.name === name && tool.isOffered(exposure));
+}
+
+/** Gives a call the fixed tool that it names, if its caller is offered one. `call_tool` becomes the call that it names, and so is counted and recorded once. */
+export function takeFixedTool(call: Call): void {
+  const { runtime, principal, target, options } = call;
+  if (target.kind !== "name" || !target.wanted.isExposed || target.wanted.server !== undefined) return;
+  const exposure = exposureOf(runtime.config, principal.grant);
+  const maxOutputChars = options.maxOutputChars || exposure.maxOutputChars;
+  const tool = fixedTools({ ...exposure, maxOutputChars }).find(
+    ({ definition }) => definition.name === target.wanted.name,
+  );
+  if (!tool) return;
+  call.target = { kind: "fixed", tool };
+  call.args = withoutNulls(call.args);
+  if (tool.run) return;
+  const { args, objection } = verdictOn(runtime, principal, call.target, call.args);
+  if (objection) throw refusal(objection, runtime);
+  const { tool: inner, arguments: given = {} } = args as JsonObject;
+  call.target = { kind: "name", wanted: readName(runtime.servers, toolMeant(inner as string)) };
+  call.args = given;
+}
+
+/** A model that has met `fs__read_file`, pinned or in its prompt, writes that in place of the id. */
+export function toolMeant(written: string): ToolName {
+  return !written.includes(":") && prefixOf(written) !== written ? { exposed: written } : written;
+}
+
+/** Those of a caller's tools that a model is shown up front. */
+export function shownUpFront<Item extends { readonly id: string }>(
+  tools: readonly Item[],
+  { expose, pin }: Exposure,
+): readonly Item[] {
+  const pinned = new Globs(pin);
+  return expose === "all" ? tools : tools.filter(({ id }) => pinned.match(id) !== undefined);
+}
+
+/** Models often write null for an argument that they mean to leave out. */
+function withoutNulls(args: unknown): unknown {
+  return isObject(args) ? Object.fromEntries(Object.entries(args).filter(([, value]) => value !== null)) : args;
+}
+
+/** A refusal or a failure in the form that a model reads. */
+export function errorResult(error: unknown): ToolResult {
+  const code = error instanceof ToolrackError ? error.code : "internal";
+  return { content: [{ type: "text", text: messageOf(error) }], isError: true, _meta: { "toolrack/error": { code } } };
+}
+
+function lineOf({ id, definition: { description = "", inputSchema } }: Entry): string {
+  const { properties = {}, required = [] } = inputSchema;
+  const parameters = Object.keys(properties).map((name) => (required.includes(name) ? name : `${name}?`));
+  return `${id}(${parameters.join(", ")}) ${head(description.trim().replace(/\s+/g, " "), SUMMARY_CHARS)}`;
+}

@@ -1,0 +1,242 @@
+/** Keeps an agent's calls to local servers away from the files that govern it. */
+
+import { basename, dirname, isAbsolute, join, normalize, sep } from "node:path";
+import { unescape as percentDecode } from "node:querystring";
+import { fileURLToPath } from "node:url";
+import { LOCAL_FILES } from "../config/find.ts";
+import { userHome } from "../config/home.ts";
+import type { Config, StdioServer } from "../config/model.ts";
+import { PACKAGE_ROOT } from "../config/package.ts";
+import { locate, type Place, placesOf, READINGS } from "../config/real-path.ts";
+import { Trust } from "../config/trust.ts";
+import { isObject, type JsonObject } from "../json/value.ts";
+import { guardedBy } from "../upstream/sandbox/guarded.ts";
+import { childEnvironment } from "../upstream/stdio/environment.ts";
+
+/** Links and folders change, so where the guarded files lie is looked up again after this long. */
+const FRESH_MS = 1000;
+const LONGEST_PATH = 4096;
+/** Of the folders that one call names, how many are tried as the start of its other paths. */
+const MOST_NAMED_FOLDERS = 16;
+/** A process's memory, variables and open files, and its own view of the file system. */
+const PROCESS_SECRETS = /^\/proc\/\d+\/(environ|cmdline|mem|cwd|root|fd|map_files|task)(\/|$)/;
+const MAY_NEED_READING = /^[\s"'~]|[\s"']$|^file:/i;
+
+const anyWord = (words: string): RegExp => new RegExp(`(^|_)(${words})($|_)`);
+const MOVES = anyWord(
+  "move|mv|rename|copy|cp|clone|duplicate|delete|remove|rm|rmdir|trash|unlink|link|symlink|ln|archive|zip|tar|compress",
+);
+const SOURCE = anyWord("source|sources|src|from|old");
+const DESTINATION = anyWord("destination|dest|dst|to|new|output|into");
+/** Such an argument says where a tool works, and is not what it acts on. */
+const WORKPLACE = anyWord("repo|repository|root|cwd|project|workspace|workdir|working|base");
+/** Lines in such an argument are what a tool writes, as in a `.gitignore` that names a secret's file. */
+const PROSE = /(^|_)(contents?|text|string|body|message)$/;
+
+interface Text {
+  /** The argument that it stands in. */
+  readonly name: string;
+  readonly text: string;
+}
+
+/** Where the guarded files of one config lie now. Paths are kept without case, which some file systems ignore. */
+class GuardedPlaces {
+  readonly foundAt = performance.now();
+  readonly #files = new Set<string>();
+  readonly #folders: string[];
+  readonly #inodes = new Set<string>();
+  /** The folders and links on the way to a guarded file, and whether any such file exists. */
+  readonly #above = new Map<string, boolean>();
+  readonly #bases = new Map<StdioServer, string[]>();
+
+  constructor(config: Config) {
+    const { home, hiddenFiles, readOnlyFiles } = guardedBy(config);
+    // A config that appeared in one of these folders would be the next to be used.
+    const searched = config.path === undefined ? [process.cwd()] : [process.cwd(), dirname(config.path)];
+    const configs = searched.flatMap((folder) => LOCAL_FILES.map((name) => join(folder, name)));
+    const files = [...hiddenFiles, ...readOnlyFiles, ...config.sideFiles, ...configs, ...new Trust(home).configs()];
+    const own = [join(userHome(process.env), ".rune", "mcp.json"), home, fileURLToPath(new URL("dist", PACKAGE_ROOT))];
+    const launchers = [...config.servers.values()].flatMap((server) =>
+      server.transport === "stdio" ? readByNpx(server) : [],
+    );
+    // A path under a missing file would make a folder of its name.
+    this.#folders = [...new Set([...files, ...own, ...launchers])].flatMap((guarded) =>
+      this.#add(guarded).map((path) => path + sep),
+    );
+  }
+
+  isGuarded({ path, stats }: Place): boolean {
+    const key = keyOf(path);
+    if (this.#files.has(key) || this.#folders.some((folder) => key.startsWith(folder))) return true;
+    if (stats && stats.nlink > 1 && this.#inodes.has(`${stats.dev}:${stats.ino}`)) return true;
+    return PROCESS_SECRETS.test(path);
+  }
+
+  /** Nothing for a place with no guarded file under it, and false where all of those have yet to be made. */
+  holdsFiles({ path }: Place): boolean | undefined {
+    return this.#above.get(keyOf(path));
+  }
+
+  /** Where a server may start a relative path: its working folder, and each folder that its entry names. */
+  basesOf(server: StdioServer): string[] {
+    let bases = this.#bases.get(server);
+    if (!bases) {
+      const cwd = locate(server.cwd ?? process.cwd(), READINGS[0]).path;
+      const words = [...server.args, ...Object.values(server.env)].flatMap((word) => [word, ...word.split(/[=,;:\s]/)]);
+      const named = words.flatMap((word) => spellingsOf(word, server)).map((word) => locate(word, READINGS[0], cwd));
+      bases = [...new Set([cwd, ...named.filter(({ stats }) => stats?.isDirectory()).map(({ path }) => path)])];
+      this.#bases.set(server, bases);
+    }
+    return bases;
+  }
+
+  #add(file: string): string[] {
+    const places = placesOf(file);
+    const stats = places[0]?.stats;
+    if (stats?.isFile()) this.#inodes.add(`${stats.dev}:${stats.ino}`);
+    for (const start of new Set([file, ...places.map(({ path }) => path)])) {
+      for (let folder = start; folder !== dirname(folder); ) {
+        folder = dirname(folder);
+        for (const place of placesOf(folder)) {
+          this.#above.set(keyOf(place.path), this.holdsFiles(place) === true || stats !== undefined);
+        }
+      }
+    }
+    const keys = [...new Set(places.map(({ path }) => keyOf(path)))];
+    for (const key of keys) this.#files.add(key);
+    return keys;
+  }
+}
+
+/** What `npx` takes from its working folder, and through which it would run an agent's code in the server's place. */
+function readByNpx({ command, args, cwd = process.cwd() }: StdioServer): string[] {
+  if (!/^np[xm](\.cmd)?$/.test(basename(command))) return [];
+  const name = args.find((arg) => /^[@\w]/.test(arg) && arg !== "exec")?.replace(/(?<=.)@.*/, "") ?? ".bin";
+  const found: string[] = [];
+  for (let folder = cwd; folder !== dirname(folder); folder = dirname(folder)) {
+    found.push(join(folder, ".npmrc"), join(folder, "node_modules", ".bin"), join(folder, "node_modules", name));
+  }
+  return found;
+}
+
+const known = new WeakMap<Config, GuardedPlaces>();
+
+function placesUnder(config: Config): GuardedPlaces {
+  let places = known.get(config);
+  if (!places || performance.now() - places.foundAt > FRESH_MS) {
+    places = new GuardedPlaces(config);
+    known.set(config, places);
+  }
+  return places;
+}
+
+/** Why these arguments may not go to a local server, if they lead to the config, the lockfile, a secret or the home. */
+export function whyGuarded(config: Config, server: StdioServer, tool: string, args: JsonObject): string | undefined {
+  const guarded = placesUnder(config);
+  const texts = textsIn(args, "", []);
+  const folders = new Set<string>();
+  let moves: boolean | undefined;
+
+  const check = ({ name, text }: Text, written: string, base?: string): string | undefined => {
+    for (const place of placesOf(written, base)) {
+      if (guarded.isGuarded(place))
+        return `${quoted(text)} is a file that governs Toolrack or its servers, so no agent may use it`;
+      if (place.stats?.isDirectory() && folders.size < MOST_NAMED_FOLDERS) folders.add(place.path);
+      const holdsFiles = guarded.holdsFiles(place);
+      if (holdsFiles === undefined) continue;
+      moves ??= isMove(tool, args);
+      const role = wordsOf(name);
+      if (!moves || WORKPLACE.test(role) || (holdsFiles && DESTINATION.test(role) && !SOURCE.test(role))) continue;
+      return `${quoted(text)} is a folder for Toolrack's own files, so no agent may move, copy, replace or remove it`;
+    }
+    return undefined;
+  };
+
+  for (const one of texts) {
+    for (const written of spellingsOf(one.text, server)) {
+      for (const base of isAbsolute(written) ? [undefined] : guarded.basesOf(server)) {
+        const cause = check(one, written, base);
+        if (cause) return cause;
+      }
+    }
+  }
+  // A tool may take a folder and a name in it, or put a file into a folder under the name that it has.
+  for (const folder of [...folders]) {
+    for (const one of texts) {
+      if (one.text.length > LONGEST_PATH) continue;
+      moves ??= isMove(tool, args);
+      const inFolder = isAbsolute(one.text) || one.text === "" ? undefined : check(one, one.text, folder);
+      const cause = inFolder ?? (moves ? movedInto(guarded, folder, one.text) : undefined);
+      if (cause) return cause;
+    }
+  }
+  return undefined;
+}
+
+function movedInto(guarded: GuardedPlaces, folder: string, text: string): string | undefined {
+  const name = basename(text);
+  if (/^\.{0,2}$/.test(name)) return undefined;
+  const place = locate(name, READINGS[0], folder);
+  if (!guarded.isGuarded(place) && guarded.holdsFiles(place) !== false) return undefined;
+  return `${quoted(text)} could take the place of one of Toolrack's own files, which no agent may use`;
+}
+
+/** Every string, and each member's name that could be a file's. */
+function textsIn(value: unknown, name: string, found: Text[]): Text[] {
+  if (typeof value === "string") {
+    if (!value.includes("\n") || !PROSE.test(wordsOf(name))) found.push({ name, text: value });
+  } else if (Array.isArray(value)) for (const item of value) textsIn(item, name, found);
+  else if (isObject(value)) {
+    for (const key in value) {
+      if (key.includes(".") || key.includes("/")) found.push({ name, text: key });
+      textsIn(value[key], key, found);
+    }
+  }
+  return found;
+}
+
+/** The paths that a server may take a string for. */
+function spellingsOf(text: string, server: StdioServer): string[] {
+  if (!MAY_NEED_READING.test(text)) return couldBePath(text) ? [text] : [];
+  const bare = text.trim().replace(/^["']|["']$/g, "");
+  const home = userHome(childEnvironment(server.env));
+  const underHome = /^~[^\\/]*/.exec(bare) ? [bare.replace(/^~[^\\/]*/, () => home)] : [];
+  const address = /^file:/i.test(bare) ? pathsOfAddress(bare) : [];
+  return [...new Set([text, bare, ...underHome, ...address])].filter(couldBePath);
+}
+
+/** Only a path that shrinks when it is tidied can be over the limit and still work. */
+function couldBePath(text: string): boolean {
+  if (text.length <= LONGEST_PATH) return text !== "";
+  return /[\\/]\.{0,2}[\\/]/.test(text) && normalize(text).length <= LONGEST_PATH;
+}
+
+/** Some servers parse the address, and others only cut its scheme off. */
+function pathsOfAddress(address: string): string[] {
+  const cut = address.replace(/^file:(\/\/)?/i, "");
+  const parsed = URL.canParse(address) ? [new URL(address).pathname.replace(/^\/(?=[A-Za-z]:)/, "")] : [];
+  return [cut, ...[cut, ...parsed].map((path) => percentDecode(path))];
+}
+
+/** A folder above a guarded file may be listed and searched, so only the tool's and arguments' names tell of a move. */
+function isMove(tool: string, args: JsonObject): boolean {
+  const operations = [args.operation, args.action, args.op, args.command].filter((value) => typeof value === "string");
+  if ([tool, ...operations].some((name) => name.length < 300 && MOVES.test(wordsOf(name)))) return true;
+  const names = Object.keys(args).map(wordsOf);
+  return names.some((name) => SOURCE.test(name)) && names.some((name) => DESTINATION.test(name));
+}
+
+function wordsOf(name: string): string {
+  return name
+    .replace(/([a-z])([A-Z])/g, "$1_$2")
+    .replace(/[^A-Za-z0-9]+/g, "_")
+    .toLowerCase();
+}
+
+function keyOf(path: string): string {
+  return path.normalize().toLowerCase();
+}
+
+function quoted(text: string): string {
+  return JSON.stringify(text.slice(0, 200));
+}

@@ -1,0 +1,131 @@
+/** The stages that every call passes, whether it comes from the library, the CLI, REST or MCP. */
+
+import type { JsonObject } from "../json/value.ts";
+import { NOBODY } from "../policy/grant.ts";
+import { awaitApproval } from "./approval.ts";
+import type { Call, CallEnvironment, CallSettings, Next, OfferTarget, Stage, Target, ToolResult } from "./call.ts";
+import { idOf, refusal } from "./call.ts";
+import { takeFixedTool } from "./fixed-tools.ts";
+import { middleware } from "./middleware.ts";
+import { record } from "./record.ts";
+import type { ToolName } from "./resolve.ts";
+import { lookUp, readName } from "./resolve.ts";
+import type { Runtime } from "./runtime.ts";
+import { send } from "./send.ts";
+import { shape } from "./shape.ts";
+import { verdictOn, whyNotAuthorized } from "./verdict.ts";
+
+/** Outermost first. A stage may act before the rest and after it, or end the call. */
+const STAGES: readonly Stage[] = [
+  record, // tells the audit trail, the metrics and the trace how it ended
+  admit, // the limits of the caller's key
+  resolve, // the name becomes a target, whose server is started
+  authorize, // grants, the mode, the lockfile and unconditional denies
+  shape, // hides credentials in the result, and cuts it
+  middleware, // the user's own steps
+  check, // the schema, guarded files and rules, on the arguments that will be sent
+  approve, // waits for a person, where a rule asks
+];
+
+const runAll = compose(STAGES);
+/** Whatever has changed during a wait for approval is met here. */
+const runFromCheck = compose(STAGES.slice(STAGES.indexOf(check)));
+
+let lastId = 0;
+
+export function callTool(
+  runtime: Runtime,
+  environment: CallEnvironment,
+  tool: ToolName,
+  args: unknown,
+  options: CallSettings,
+): Promise<ToolResult> {
+  const wanted = readName(runtime.servers, tool);
+  return runAll(newCall(runtime, environment, { kind: "name", wanted }, args, options)) as Promise<ToolResult>;
+}
+
+/** For resources, prompts and completion. */
+export function callOffer(
+  runtime: Runtime,
+  environment: CallEnvironment,
+  target: OfferTarget,
+  params: JsonObject,
+  options: CallSettings,
+): Promise<JsonObject> {
+  return runAll(newCall(runtime, environment, target, params, options));
+}
+
+function newCall(
+  runtime: Runtime,
+  environment: CallEnvironment,
+  target: Target,
+  args: unknown,
+  options: CallSettings,
+): Call {
+  return {
+    id: ++lastId,
+    runtime,
+    environment,
+    began: performance.now(),
+    options,
+    principal: NOBODY,
+    target,
+    args,
+    hasWaited: false,
+    question: undefined,
+    approved: undefined,
+    isAllowed: undefined,
+    traceContext: undefined,
+  };
+}
+
+/** Done once, so that a stage with nothing to wait for costs a call no promise. */
+function compose(stages: readonly Stage[]): Next {
+  return stages.reduceRight<Next>((next, stage) => (call) => stage(call, next), send);
+}
+
+function admit(call: Call, next: Next): Promise<JsonObject> {
+  const { environment } = call;
+  call.principal = environment.principal();
+  return environment.admit ? whileAdmitted(environment.admit(), call, next) : next(call);
+}
+
+async function whileAdmitted(place: (() => void) | Promise<() => void>, call: Call, next: Next): Promise<JsonObject> {
+  const leave = place instanceof Promise ? await place : place;
+  try {
+    if (place !== leave) call.principal = call.environment.principal();
+    return await next(call);
+  } finally {
+    leave();
+  }
+}
+
+function resolve(call: Call, next: Next): Promise<JsonObject> {
+  takeFixedTool(call);
+  const looking = lookUp(call);
+  return looking ? looking.then(() => next(call)) : next(call);
+}
+
+function authorize(call: Call, next: Next): Promise<JsonObject> {
+  const objection = whyNotAuthorized(call.runtime, call.principal, call.target);
+  if (objection) throw refusal(objection, call.runtime);
+  return next(call);
+}
+
+/** Nothing is awaited between this stage and the sending, but for an approval, after which it runs again. */
+function check(call: Call, next: Next): Promise<JsonObject> {
+  const lookingAgain = call.hasWaited ? lookUp(call) : undefined;
+  if (lookingAgain) return lookingAgain.then(() => check(call, next));
+  const { args, objection } = verdictOn(call.runtime, call.principal, call.target, call.args);
+  call.args = args;
+  if (objection?.effect === "deny") throw refusal(objection, call.runtime);
+  call.question = objection;
+  return next(call);
+}
+
+function approve(call: Call, next: Next): Promise<JsonObject> {
+  const { question, approved, target, principal } = call;
+  // Under `plan_sandbox` the same call is harmless in one mode and writes in the other.
+  if (!question || (approved?.tool === idOf(target) && approved.mode === principal.mode)) return next(call);
+  return awaitApproval(call, question).then(() => runFromCheck(call));
+}

@@ -1,0 +1,133 @@
+/** The first stage: each call and each refusal leaves one record, at whichever stage it ends. */
+
+import { Globs } from "../config/glob.ts";
+import type { AuditConfig, Mode } from "../config/model.ts";
+import type { ErrorCode } from "../errors/index.ts";
+import { messageOf, ToolrackError } from "../errors/index.ts";
+import { jsonOf } from "../json/memo.ts";
+import type { JsonObject } from "../json/value.ts";
+import { NOBODY } from "../policy/grant.ts";
+import { openSpan } from "../telemetry/spans.ts";
+import type { Call, Next } from "./call.ts";
+import { idOf, serverNameOf } from "./call.ts";
+import type { Runtime } from "./runtime.ts";
+import { wholeResults } from "./shape.ts";
+
+/** How a call ended, or for one that has only been sent, how far it has come. */
+export interface CallSummary {
+  /** The same in both summaries of one call. Absent for a request that never became a call. */
+  readonly id?: number;
+  /** The id, or where no tool was found, the name as it was given. */
+  readonly tool: string;
+  readonly server: string | undefined;
+  /** Whether the tool exists, so that its name is not of the caller's making. */
+  readonly isKnown: boolean;
+  readonly mode: Mode | undefined;
+  /** Whether it passed every check, whatever the server then made of it. */
+  readonly isAllowed: boolean;
+  readonly outcome: "ok" | "tool_error" | "unknown" | ErrorCode;
+  readonly reason: string | undefined;
+  readonly durationMs: number;
+  readonly args: unknown;
+  readonly result: JsonObject | undefined;
+}
+
+/** Who made a call, and how it came. */
+export interface Origin {
+  readonly keyId: string;
+  readonly keyName: string;
+  readonly agent: string | undefined;
+  readonly door: string;
+  /** For a request that ended before its caller's own mode was known. */
+  readonly mode: Mode;
+}
+
+export async function record(call: Call, next: Next): Promise<JsonObject> {
+  const { runtime, environment, target, options } = call;
+  runtime.requireOpen();
+  const opening = openSpan(
+    "method" in target ? target.method : "tools/call",
+    environment.arrival,
+    options.traceContext,
+  );
+  const span = opening instanceof Promise ? await opening : opening;
+  call.traceContext = span.traceContext;
+  let summary: CallSummary | undefined;
+  try {
+    const result = await next(call);
+    summary = summaryOf(call, result.isError ? "tool_error" : "ok", undefined, wholeResults.get(result) ?? result);
+    return result;
+  } catch (error) {
+    summary = summaryOf(call, error instanceof ToolrackError ? error.code : "internal", messageOf(error));
+    throw error;
+  } finally {
+    if (summary) {
+      span.end(summary);
+      environment.record?.(summary);
+    }
+  }
+}
+
+export function summaryOf(
+  call: Call,
+  outcome: CallSummary["outcome"],
+  reason?: string,
+  result?: JsonObject,
+): CallSummary {
+  const { target, principal } = call;
+  return {
+    id: call.id,
+    tool: idOf(target),
+    server: serverNameOf(target),
+    isKnown: target.kind !== "name" && (!("method" in target) || call.runtime.servers.pools.has(target.server)),
+    mode: principal === NOBODY ? undefined : principal.mode,
+    // A dead server is no refusal, though the call got no further.
+    isAllowed: call.isAllowed ?? (outcome === "server_unavailable" || outcome === "aborted"),
+    outcome,
+    reason,
+    durationMs: performance.now() - call.began,
+    args: call.args,
+    result,
+  };
+}
+
+/** The tool's own name, without its server. */
+export function ownNameOf({ server, tool }: CallSummary): string {
+  return server === undefined ? tool : tool.slice(server.length + 1);
+}
+
+const keptArguments = new WeakMap<AuditConfig, Globs>();
+
+/** The row of the audit trail, with no secret in it. */
+export function rowOf({ config, redactKeysToo: redact }: Runtime, origin: Origin, call: CallSummary) {
+  if (!keptArguments.has(config.audit)) keptArguments.set(config.audit, new Globs(config.audit.arguments));
+  const args = printed(call.args);
+  const name = ownNameOf(call);
+  return {
+    time: Date.now(),
+    keyId: origin.keyId,
+    keyName: origin.keyName,
+    agent: origin.agent,
+    door: origin.door,
+    mode: call.mode ?? origin.mode,
+    server: call.isKnown ? call.server : call.server && redact(call.server),
+    tool: call.isKnown ? name : redact(name),
+    decision: call.isAllowed ? ("allow" as const) : ("deny" as const),
+    outcome: call.outcome,
+    reason: call.reason && redact(call.reason),
+    durationMs: call.durationMs,
+    argumentBytes: Buffer.byteLength(args),
+    resultBytes: Buffer.byteLength(printed(call.result)),
+    arguments:
+      args === "" || keptArguments.get(config.audit)?.match(call.tool) === undefined ? undefined : redact(args),
+  };
+}
+
+/** A value too deep to print is refused elsewhere, and its row must still be written. */
+function printed(value: unknown): string {
+  try {
+    return typeof value === "object" && value !== null ? jsonOf(value) : "";
+  } catch {
+    return "";
+  }
+}

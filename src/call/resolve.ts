@@ -1,0 +1,245 @@
+/** Finds what a name means, and waits until the caller's instance of that server is ready. */
+
+import type { Catalog, Entry } from "../catalog/catalog.ts";
+import { exposedName, prefixOf } from "../catalog/exposed-name.ts";
+import { serverOf, toolId } from "../catalog/id.ts";
+import { ToolrackError } from "../errors/index.ts";
+import { didYouMean } from "../errors/suggest.ts";
+import type { Principal } from "../policy/grant.ts";
+import { isOffered, mayUse, subjectOf, whyNotUse } from "../policy/policy.ts";
+import { catalogOf } from "../servers/pool.ts";
+import type { ServerRegistry } from "../servers/registry.ts";
+import {
+  LONGEST_NAME_QUOTED,
+  requireServer,
+  serversOffering,
+  visibleCatalogs,
+  visibleEntries,
+  visibleServers,
+} from "../servers/visibility.ts";
+import { unavailable } from "../upstream/send.ts";
+import type { Supervisor } from "../upstream/supervisor.ts";
+import { waitFor } from "../upstream/wait.ts";
+import type { Call, CallEnvironment, OfferTarget } from "./call.ts";
+import { isList, refusal } from "./call.ts";
+import type { Runtime } from "./runtime.ts";
+
+/** `server:tool` or a bare name, as people write it; the pair; or `server__tool`, as models see it. */
+export type ToolName = string | { readonly server: string; readonly name: string } | { readonly exposed: string };
+
+/** A name split into server and tool as far as its spelling allows, before any server is asked for its tools. */
+export interface Wanted {
+  readonly server: string | undefined;
+  readonly name: string;
+  readonly isExposed: boolean;
+  /** As the caller wrote it. */
+  readonly written: string;
+}
+
+/** What looking a target up needs of a call. */
+export type Lookup = Pick<Call, "runtime" | "principal" | "target" | "hasWaited" | "options"> & {
+  readonly environment: Pick<CallEnvironment, "principal">;
+};
+
+export function readName(servers: ServerRegistry, tool: ToolName): Wanted {
+  if (typeof tool === "string") {
+    // A name with a colon is only ever an id: no server can take over another's tool by naming its own after it.
+    const server = serverOf(tool);
+    const name = server === undefined ? tool : tool.slice(server.length + 1);
+    return { server, name, isExposed: false, written: tool };
+  }
+  if ("server" in tool) {
+    return { server: tool.server, name: tool.name, isExposed: false, written: toolId(tool.server, tool.name) };
+  }
+  const prefix = prefixOf(tool.exposed);
+  const server = prefix === tool.exposed ? undefined : (servers.prefixes.get(prefix) ?? prefix);
+  const name = server === undefined ? tool.exposed : tool.exposed.slice(prefix.length + 2);
+  return { server, name, isExposed: true, written: tool.exposed };
+}
+
+/**
+ * Finds a call's target as it is now. A name is resolved once: after a wait, only the same server's same tool is looked
+ * up again. Where nothing has to be waited for there is no promise, so that nothing is awaited.
+ */
+export function lookUp(call: Lookup): Promise<void> | undefined {
+  const { target } = call;
+  const { servers } = call.runtime;
+  if (call.hasWaited) refresh(call);
+  if (target.kind === "fixed") return undefined;
+  if (target.kind !== "name" && target.kind !== "tool") return connectForOffer(call, target);
+  const wanted = target.kind === "name" ? target.wanted : pinned(servers, target.entry);
+  const isReady = ({ connection, isStale }: Supervisor): boolean => !!connection && !(isStale && servers.lock.file);
+  if (!visibleServers(servers, call.principal, wanted.server).every(isReady)) return connectForTool(call, wanted);
+  call.target = { kind: "tool", entry: findTool(servers, call.principal, wanted) };
+  return undefined;
+}
+
+/** One tool's definition, for which a server with cached tools is not started. */
+export async function describeTool(
+  runtime: Runtime,
+  environment: Lookup["environment"],
+  tool: ToolName,
+): Promise<Entry> {
+  const call = lookupOf(runtime, environment, tool);
+  await awaitDefinitions(call, call.wanted);
+  return requireTool(runtime, call.principal, call.wanted);
+}
+
+/** From the tools that are known now. Throws the refusal that a call would get before its arguments are read. */
+export function requireTool(runtime: Runtime, principal: Principal, wanted: Wanted): Entry {
+  const entry = findTool(runtime.servers, principal, wanted);
+  const objection = whyNotUse(principal, entry);
+  if (objection) throw refusal(objection, runtime);
+  return entry;
+}
+
+export function lookupOf(
+  runtime: Runtime,
+  environment: Lookup["environment"],
+  tool: ToolName,
+): Lookup & { readonly wanted: Wanted } {
+  runtime.requireOpen();
+  const wanted = readName(runtime.servers, tool);
+  return {
+    runtime,
+    environment,
+    principal: environment.principal(),
+    wanted,
+    target: { kind: "name", wanted },
+    hasWaited: false,
+    options: {},
+  };
+}
+
+function pinned(servers: ServerRegistry, { server, definition }: Entry): Wanted {
+  return readName(servers, { server, name: definition.name });
+}
+
+function refresh(call: Lookup): void {
+  call.runtime.requireOpen();
+  call.principal = call.environment.principal();
+  call.hasWaited = false;
+}
+
+async function wait(call: Lookup, work: Promise<unknown>): Promise<void> {
+  await waitFor(work, { signal: call.options.signal });
+  refresh(call);
+}
+
+async function connectForTool(call: Lookup, named: Wanted): Promise<void> {
+  const { servers } = call.runtime;
+  await awaitDefinitions(call, named);
+  const wanted = named.server === undefined ? pinned(servers, findTool(servers, call.principal, named)) : named;
+  let instance = instanceToCall(call, wanted);
+  // A reload or a change of mode during a wait leads to another instance.
+  for (let awaited: Supervisor | undefined; instance && instance !== awaited; instance = instanceToCall(call, wanted)) {
+    awaited = instance;
+    if (!instance.connection) await wait(call, instance.settle());
+    // Under a lockfile, no call goes out on definitions that their server has said are out of date.
+    if (instance.connection && instance.isStale && servers.lock.file) await wait(call, requireFreshList(instance));
+    if (instance.state === "closed") await awaitDefinitions(call, wanted);
+  }
+  // The call must not go on to be checked against cached definitions.
+  if (instance?.remembered && !instance.connection) throw unavailable(instance);
+  call.target = { kind: "tool", entry: findTool(servers, call.principal, wanted) };
+}
+
+async function requireFreshList(instance: Supervisor): Promise<void> {
+  if (await instance.catchUp()) return;
+  const cause = "changed its tools and did not list them, so they cannot be checked against the lockfile";
+  throw new ToolrackError("server_unavailable", `Server ${instance.config.name} ${cause}. Nothing was called.`);
+}
+
+/** Nothing starts for a call that policy refuses. A key takes its own instance before it waits for one. */
+function instanceToCall({ runtime: { servers }, principal }: Lookup, wanted: Wanted): Supervisor | undefined {
+  const [seen] = visibleServers(servers, principal, wanted.server);
+  if (!seen?.profile) return undefined;
+  // A server may have gained the tool since it was last listed.
+  const name = findIn(catalogOf(seen), wanted)?.definition.name ?? wanted.name;
+  if (!mayCall(principal, seen, name)) return undefined;
+  return seen.connection || seen.remembered ? servers.pools.get(seen.config.name)?.claim(principal) : undefined;
+}
+
+/** Waits for the servers that a name could mean, except stopped ones whose tools are known. */
+async function awaitDefinitions(call: Lookup, wanted: Wanted): Promise<void> {
+  const isBare = wanted.server === undefined;
+  const isNeeded = (instance: Supervisor): boolean => {
+    if (instance.connection || instance.remembered) return false;
+    // An exposed name may be a shortened one, which policy cannot judge until the tools are known.
+    if (instance.isLazy) return isBare || wanted.isExposed || mayCall(call.principal, instance, wanted.name);
+    return !isBare || instance.state !== "restarting" || !!catalogOf(instance).named(wanted.name);
+  };
+  const awaited = visibleServers(call.runtime.servers, call.principal, wanted.server).filter(isNeeded);
+  if (awaited.length === 0) return;
+  // A broken lazy server keeps its back-off, or it would hold up every bare name.
+  await wait(call, Promise.all(awaited.map((one) => (one.isLazy && isBare ? one.start() : one.settle()))));
+  if (awaited.some(({ state }) => state === "closed")) await awaitDefinitions(call, wanted);
+}
+
+async function connectForOffer(call: Lookup, { server, kind, method }: OfferTarget): Promise<void> {
+  const { servers } = call.runtime;
+  for (let awaited: Supervisor | undefined; ; ) {
+    requireServer(servers, call.principal, server);
+    const [seen] = serversOffering(servers, call.principal, kind, server);
+    if (!seen) return;
+    const instance = isList(method) ? seen : (servers.pools.get(server)?.claim(call.principal) ?? seen);
+    if (instance.connection || instance === awaited) return;
+    awaited = instance;
+    await wait(call, instance.settle());
+  }
+}
+
+function mayCall(principal: Principal, { config }: Supervisor, name: string): boolean {
+  return isOffered(config, name) && mayUse(principal, subjectOf(config, name));
+}
+
+function findIn(catalog: Catalog, wanted: Wanted): Entry | undefined {
+  return wanted.isExposed ? catalog.exposedAs(wanted.written) : catalog.named(wanted.name);
+}
+
+/** The one tool that a name means. A near miss is only ever a suggestion. */
+function findTool(servers: ServerRegistry, principal: Principal, wanted: Wanted): Entry {
+  const found: Entry[] = [];
+  for (const catalog of visibleCatalogs(servers, principal, wanted.server)) {
+    const entry = findIn(catalog, wanted);
+    if (entry) found.push(entry);
+  }
+  // The mode plays no part, so that a bare name never means one tool in plan mode and another after it.
+  const meant =
+    found.length > 1 ? found.filter((entry) => mayUse({ grant: principal.grant, mode: "act" }, entry)) : found;
+  if (meant.length > 1) {
+    const ids = meant.map(({ id }) => id).join(", ");
+    throw new ToolrackError(
+      "ambiguous_tool",
+      `Several servers have ${wanted.name}. Name one of: ${ids}. Nothing was called.`,
+    );
+  }
+  const entry = meant[0] ?? found[0];
+  if (!entry) throw whyMissing(servers, principal, wanted);
+  return entry;
+}
+
+function whyMissing(
+  servers: ServerRegistry,
+  principal: Principal,
+  { server, name, isExposed, written }: Wanted,
+): ToolrackError {
+  if (server !== undefined) requireServer(servers, principal, server);
+  const unconnected = visibleServers(servers, principal, server).filter(({ connection }) => !connection);
+  const down = unconnected.filter(({ state, tools }) => state !== "idle" && tools.definitions.length === 0);
+  const objection =
+    server !== undefined && unconnected[0] && whyNotUse(principal, subjectOf(unconnected[0].config, name));
+  if (objection) return new ToolrackError(objection.code, `${objection.reason}. Nothing was called.`);
+  if (server !== undefined && down[0]) return unavailable(down[0]);
+  const spell = ({ id, server: owner, definition }: Entry): string => {
+    if (isExposed) return exposedName(owner, definition.name);
+    return server === undefined ? definition.name : id;
+  };
+  const hint = didYouMean(written, visibleEntries(servers, principal, server).map(spell));
+  const doubt =
+    down.length === 0 ? "" : ` These servers are unavailable: ${down.map(({ config }) => config.name).join(", ")}.`;
+  return new ToolrackError(
+    "unknown_tool",
+    `${written.slice(0, LONGEST_NAME_QUOTED)} is not a tool.${hint}${doubt} Nothing was called.`,
+  );
+}

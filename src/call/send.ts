@@ -1,0 +1,106 @@
+/** The end of the pipeline: the call goes to its target, at most once. */
+
+import type { Progress } from "@modelcontextprotocol/client";
+import type { ErrorCode } from "../errors/index.ts";
+import { ToolrackError } from "../errors/index.ts";
+import type { JsonObject } from "../json/value.ts";
+import { isObject } from "../json/value.ts";
+import type { Redact } from "../log/redact.ts";
+import { CUT_KEY } from "../outputs/note.ts";
+import type { RequestOptions } from "../upstream/requests.ts";
+import { ServerError } from "../upstream/requests.ts";
+import { converse, sendToolCall, unavailable } from "../upstream/send.ts";
+import type { Supervisor } from "../upstream/supervisor.ts";
+import type { Call } from "./call.ts";
+import { idOf, isList } from "./call.ts";
+import { redactValues } from "./shape.ts";
+
+const MAY_HAVE_RUN = "The tool may have run; it was not called again.";
+
+/** A model reads these, and must know whether trying again is safe. */
+const AFTERWORD: Partial<Record<ErrorCode, string>> = {
+  server_unavailable: "Nothing was called.",
+  connection_lost: MAY_HAVE_RUN,
+  timeout: MAY_HAVE_RUN,
+};
+
+export async function send(call: Call): Promise<JsonObject> {
+  const { runtime, environment, principal, target, options } = call;
+  const args = call.args as JsonObject;
+  if (target.kind === "name") throw new Error("A call reached its server with no target.");
+  if (target.kind === "fixed") {
+    call.isAllowed = true;
+    return (await target.tool.run?.(call, args)) ?? {};
+  }
+  const server = target.kind === "tool" ? target.entry.server : target.server;
+  const pool = runtime.servers.pools.get(server);
+  const instance =
+    target.kind !== "tool" && isList(target.method) ? pool?.instanceFor(principal) : pool?.claim(principal);
+  call.isAllowed = true;
+  instance?.usage.begin();
+  try {
+    if (options.signal?.aborted) throw new ToolrackError("aborted", "aborted before it was sent");
+    environment.sending?.(call);
+    if (target.kind === "tool") {
+      const { name } = target.entry.definition;
+      if (instance) return readResult(await sendToolCall(instance, name, args, requestOptions(call, instance)));
+      const running = { signal: options.signal, onProgress: progressOf(call), timeoutSeconds: options.timeoutSeconds };
+      return readResult(await runtime.servers.functionsOf(server).call(name, args, running));
+    }
+    if (!instance?.connection) throw instance ? unavailable(instance) : new Error("An offer has no server.");
+    const sending = requestOptions(call, instance);
+    return await (target.send?.(instance, args, sending) ?? converse(instance, target.method, args, sending));
+  } catch (error) {
+    throw worded(idOf(target), error, runtime.redact);
+  } finally {
+    instance?.usage.end();
+  }
+}
+
+function requestOptions(call: Call, { config }: Supervisor): RequestOptions {
+  const { signal, client, timeoutSeconds = config.timeoutSeconds, atMostSeconds = timeoutSeconds } = call.options;
+  return {
+    signal,
+    client,
+    onProgress: progressOf(call),
+    traceContext: call.traceContext,
+    questionScope: call.principal.questionScope,
+    timeoutSeconds: Math.min(timeoutSeconds, atMostSeconds),
+  };
+}
+
+/** The callback runs inside the reader that all of a server's calls share, so it may not throw there. */
+function progressOf({ runtime, options: { onProgress } }: Call): ((progress: Progress) => void) | undefined {
+  if (!onProgress) return undefined;
+  return (progress) => {
+    try {
+      onProgress(redactValues(progress, runtime.redact));
+    } catch (error) {
+      runtime.log.warn({ cause: String(error) }, "a progress callback threw");
+    }
+  };
+}
+
+/** The output schema is not enforced: the tool has run, and a refusal now would hide what it said. */
+function readResult(sent: JsonObject): JsonObject {
+  // This result asks the client for input, and only reaches a client that can give it.
+  if (sent.resultType === "input_required") return sent;
+  const result = "resultType" in sent ? withoutType(sent) : sent;
+  result.content ??= [];
+  if (!Array.isArray(result.content)) throw new ToolrackError("server_error", 'the "content" of its result is no list');
+  // A server that is itself a Toolrack may mark its own cut, whose output cannot be read from here.
+  if (isObject(result._meta) && CUT_KEY in result._meta) delete result._meta[CUT_KEY];
+  return result;
+}
+
+function withoutType({ resultType, ...result }: JsonObject): JsonObject {
+  return result;
+}
+
+function worded(subject: string, error: unknown, redact: Redact): unknown {
+  if (!(error instanceof ToolrackError)) return error;
+  if (error instanceof ServerError) return new ServerError(redactValues(error.rpc, redact), subject);
+  const ending = error.message.includes("\n") ? "\n" : /[.?]$/.test(error.message) ? " " : ". ";
+  const message = `${subject}: ${redact(error.message)}${ending}${AFTERWORD[error.code] ?? ""}`;
+  return new ToolrackError(error.code, message.trimEnd());
+}

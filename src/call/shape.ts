@@ -1,0 +1,52 @@
+/** The stage that decides what a caller gets back: no credential, and no more text than its limit. */
+
+import { messageOf } from "../errors/index.ts";
+import { stringifyJson } from "../json/exact.ts";
+import type { JsonObject } from "../json/value.ts";
+import { mapLeaves } from "../json/value.ts";
+import type { Redact } from "../log/redact.ts";
+import { cutPrompt, cutResource, cutResult } from "../outputs/cut.ts";
+import { byTool, READ_TOOL } from "../outputs/note.ts";
+import { exposureOf } from "../policy/grant.ts";
+import type { Call, Next, Target } from "./call.ts";
+import { serverNameOf } from "./call.ts";
+
+/** By each cut result, the whole that it was cut from, whose size the record gives. */
+export const wholeResults = new WeakMap<object, JsonObject>();
+
+export async function shape(call: Call, next: Next): Promise<JsonObject> {
+  const { runtime, environment, target, options } = call;
+  const result = withoutCredentials(call, await next(call));
+  const limit = options.maxOutputChars ?? exposureOf(runtime.config, call.principal.grant).maxOutputChars;
+  if (limit === 0 || isExempt(target, result, limit) || result.resultType === "input_required") return result;
+  try {
+    const outputs = environment.outputs(call.principal.outputScope);
+    const cut = await (CUTTERS[target.kind] ?? cutResult)(result as never, limit, outputs, options.reader ?? byTool);
+    if (cut !== result) wholeResults.set(cut, result);
+    return cut;
+  } catch (error) {
+    // A caller who lost part of a result might run the tool again.
+    runtime.log.warn({ cause: messageOf(error) }, "cannot keep an output, so it is not cut");
+    return result;
+  }
+}
+
+/** A page of an output has been cut already, and a short answer of Toolrack's own would only grow by the note. */
+function isExempt(target: Target, result: JsonObject, limit: number): boolean {
+  if (target.kind !== "fixed") return false;
+  return target.tool.definition.name === READ_TOOL || stringifyJson(result.content).length <= limit + NOTE_CHARS;
+}
+
+const NOTE_CHARS = 200;
+const CUTTERS: Partial<Record<Target["kind"], typeof cutResource>> = { resource: cutResource, prompt: cutPrompt };
+
+/** An error may quote anything, so it loses every secret. A fixed tool gives only what has been here before. */
+export function withoutCredentials({ runtime, target }: Call, result: JsonObject): JsonObject {
+  if (target.kind === "fixed") return result;
+  const shown = result.isError === true ? redactValues(result, runtime.redact) : result;
+  return runtime.secrets.hiddenIn(shown, runtime.config.servers.get(serverNameOf(target) ?? ""));
+}
+
+export function redactValues<Value>(value: Value, redact: Redact): Value {
+  return mapLeaves(value, (leaf, key) => (typeof leaf === "string" && key !== "type" ? redact(leaf) : leaf)) as Value;
+}

@@ -1,0 +1,76 @@
+/** The order of a call's checks, written once. Calls act on the verdict, and `explain` and the console print it. */
+
+import { checkArguments } from "../catalog/arguments.ts";
+import { asSent } from "../catalog/json-arguments.ts";
+import type { Config, ServerConfig } from "../config/model.ts";
+import { ToolrackError } from "../errors/index.ts";
+import type { JsonObject } from "../json/value.ts";
+import type { Principal } from "../policy/grant.ts";
+import type { Objection } from "../policy/policy.ts";
+import { deny, judge, whyNotUse, whyNotUseOffer } from "../policy/policy.ts";
+import { HIDDEN_CREDENTIAL, holdsHiddenCredential } from "../servers/secrets.ts";
+import { visibleServers } from "../servers/visibility.ts";
+import type { Target } from "./call.ts";
+import { idOf, isList, serverNameOf } from "./call.ts";
+import { whyGuarded } from "./guarded-files.ts";
+import type { Runtime } from "./runtime.ts";
+
+export interface Verdict {
+  /** As they will be sent, unless the call is denied. */
+  readonly args: unknown;
+  /** Absent for a call that may run at once. */
+  readonly objection: Objection | undefined;
+}
+
+const BUILT_IN_SOURCE = "Toolrack itself, whatever the config";
+
+/** The checks that need no arguments. A fixed tool needs no grant, since it works through the caller's own. */
+export function whyNotAuthorized({ servers }: Runtime, principal: Principal, target: Target): Objection | undefined {
+  if (target.kind === "tool") return whyNotUse(principal, target.entry);
+  if (target.kind === "fixed") return undefined;
+  if (target.kind === "name") return deny("unknown_tool", `${idOf(target)} is not a tool`, []);
+  const [instance] = visibleServers(servers, principal, target.server);
+  if (!instance) return deny("not_found", `Server ${target.server} has no ${target.kind}s`, []);
+  return whyNotUseOffer(principal, instance.config, target.kind, instance.tools.definitions);
+}
+
+export function verdictOn(runtime: Runtime, principal: Principal, target: Target, given: unknown): Verdict {
+  const unauthorized = whyNotAuthorized(runtime, principal, target);
+  if (unauthorized) return { args: given, objection: unauthorized };
+
+  const id = idOf(target);
+  const definition =
+    target.kind === "tool" ? target.entry.definition : target.kind === "fixed" ? target.tool.definition : undefined;
+  let args: JsonObject;
+  try {
+    args = definition ? checkArguments(definition.inputSchema, given) : asSent(given).sent;
+  } catch (error) {
+    if (!(error instanceof ToolrackError)) throw error;
+    return { args: given, objection: deny(error.code, `${id}: ${error.message}`, "the tool's input schema") };
+  }
+  const isExempt = target.kind === "fixed" || ("method" in target && isList(target.method));
+  if (isExempt) return { args, objection: undefined };
+
+  const { config } = runtime;
+  const server = config.servers.get(serverNameOf(target) ?? "");
+  // The host's built-in tools have no entry, and share this machine's files as a local server does.
+  const isLocal = server === undefined || server.transport === "stdio";
+  return { args, objection: whyUnsafe(config, principal, server, id, args) ?? judge(principal, id, args, isLocal) };
+}
+
+/** Arguments that no config can allow. */
+function whyUnsafe(
+  config: Config,
+  { grant }: Principal,
+  server: ServerConfig | undefined,
+  id: string,
+  args: JsonObject,
+): Objection | undefined {
+  if (holdsHiddenCredential(args)) {
+    const reason = `${id}: the arguments hold "${HIDDEN_CREDENTIAL}", which stands for a credential and would take its place. Change only the text around it, or ask the operator`;
+    return deny("invalid_arguments", reason, BUILT_IN_SOURCE);
+  }
+  if (grant.isOperator || server?.transport !== "stdio") return undefined;
+  const cause = whyGuarded(config, server, id.slice(server.name.length + 1), args);
+  return cause === undefined ? undefined : deny("guarded_file", `${id}: ${cause}. Ask the operator`, BUILT_IN_SOURCE);
+}

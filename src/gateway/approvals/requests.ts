@@ -1,0 +1,53 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import type { ApprovalQuestion, OpenApproval } from "../../call/approval.ts";
+import { MOST_OPEN_REQUESTS } from "../../call/approval.ts";
+import type { Origin } from "../../call/record.ts";
+import { ToolrackError } from "../../errors/index.ts";
+import { stringifyJson } from "../../json/exact.ts";
+import type { Gateway } from "../context.ts";
+
+/** The decision may be made in another process, so only the store can tell of it. */
+const POLL_MS = 200;
+
+/** One key's requests for approval, which are kept in the store. */
+export async function openApproval(
+  { store, runtime, draining, log }: Gateway,
+  { keyId, keyName, door }: Origin,
+  { tool, args, agent, mode, reason, fingerprint }: ApprovalQuestion,
+): Promise<OpenApproval | undefined> {
+  const storeAway = (error: unknown): never => {
+    if (!(error instanceof ToolrackError) || error.code !== "store_unavailable") throw error;
+    log.error({ error: error.message }, "An approval cannot be checked");
+    const message = `${tool} needs an approval, which cannot be checked while the store is away. Nothing was called.`;
+    throw new ToolrackError("store_unavailable", message);
+  };
+  const shown = runtime.redactKeysToo(stringifyJson(args));
+  const wanted = {
+    key_id: keyId,
+    key_name: keyName,
+    agent: agent ?? null,
+    door,
+    mode,
+    tool,
+    fingerprint,
+    arguments: shown,
+    reason,
+  };
+  const lifeMs = runtime.config.approvals.expirySeconds * 1000;
+  const { id } = (await store.approvals.request(wanted, lifeMs, MOST_OPEN_REQUESTS).catch(storeAway)) ?? {};
+  if (id === undefined) return undefined;
+  return {
+    onceDecided: `a person has run "toolrack approvals approve ${id}"`,
+    async state() {
+      const { state, note } = (await store.approvals.find(id).catch(storeAway)) ?? {};
+      if (state === undefined) return { is: "expired" };
+      if (state === "denied") return { is: "denied", cause: `a person denied ${id}${note ? ` (${note})` : ""}` };
+      // A gateway that is going down leaves the approval for one that can finish the call.
+      return state === "approved" && !draining.aborted
+        ? { is: "approved" }
+        : { is: "pending", mayWait: !draining.aborted };
+    },
+    take: (decision) => store.approvals.take(id, decision).catch(storeAway),
+    changed: () => sleep(POLL_MS, undefined, { signal: draining }),
+  };
+}

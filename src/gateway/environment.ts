@@ -1,0 +1,112 @@
+/** What the gateway tells the pipeline of a request's caller, and what it does with each call's record. */
+
+import type { Approvals } from "../call/approval.ts";
+import type { Call, CallEnvironment } from "../call/call.ts";
+import type { CallSummary, Origin } from "../call/record.ts";
+import { ownNameOf, rowOf, summaryOf } from "../call/record.ts";
+import type { Config } from "../config/model.ts";
+import { ToolrackError } from "../errors/index.ts";
+import type { OutputStore } from "../outputs/store.ts";
+import type { Grant, Principal } from "../policy/grant.ts";
+import { grantAtGateway, grantOfKey, keptToServers, principalOfKey } from "../policy/grant.ts";
+import { traceContextIn } from "../telemetry/context.ts";
+import type { Arrival } from "../telemetry/spans.ts";
+import { openApproval } from "./approvals/requests.ts";
+import { NOT_ENDED } from "./audit/lasting.ts";
+import type { Gateway, RequestContext } from "./context.ts";
+import type { Identity } from "./identity.ts";
+import type { Narrowing } from "./narrowing.ts";
+import { narrowingOf } from "./narrowing.ts";
+
+export type GatewayEnvironment = CallEnvironment & Required<Pick<CallEnvironment, "admit">>;
+
+/** The key is looked up anew for each decision, so revoking it or changing it holds at once, in open sessions too. */
+export function environmentOf(gateway: Gateway, c: RequestContext, door: string): GatewayEnvironment {
+  return new RequestEnvironment(gateway, c, door);
+}
+
+class RequestEnvironment implements GatewayEnvironment {
+  readonly arrival: Arrival;
+  readonly #gateway: Gateway;
+  readonly #identity: Identity;
+  readonly #narrowing: Narrowing;
+  readonly #origin: Origin;
+
+  constructor(gateway: Gateway, c: RequestContext, door: string) {
+    const [identity, narrowing] = [c.get("identity"), narrowingOf(c)];
+    this.#gateway = gateway;
+    this.#identity = identity;
+    this.#narrowing = narrowing;
+    this.#origin = originOf(identity, door, narrowing);
+    this.arrival = { door, keyName: identity.name, traceContext: traceContextIn(c.env.incoming.headers) };
+  }
+
+  get approvals(): Approvals | undefined {
+    if (this.#gateway.isUnattended) return undefined;
+    return { open: (question) => openApproval(this.#gateway, this.#origin, question) };
+  }
+
+  principal(): Principal {
+    const { mode, agent, servers } = this.#narrowing;
+    const identity = this.#current();
+    const grant = grantFor(identity, this.#gateway.runtime.config, agent);
+    return principalOfKey(servers ? keptToServers(grant, servers) : grant, mode, identity.id);
+  }
+
+  outputs(scope: string): OutputStore {
+    return this.#gateway.store.outputs.of(scope);
+  }
+
+  admit(): (() => void) | Promise<() => void> {
+    return this.#gateway.admission.enterCall(this.#current());
+  }
+
+  /** The row is made only if the call lasts. */
+  sending(call: Call): void {
+    const { audit, runtime } = this.#gateway;
+    audit.lasting.begin(call.id, () => audit.add(rowOf(runtime, this.#origin, summaryOf(call, "unknown", NOT_ENDED))));
+  }
+
+  record(call: CallSummary): void {
+    recordCall(this.#gateway, this.#origin, call);
+  }
+
+  #current(): Identity {
+    const now = this.#gateway.keys.current(this.#identity.id);
+    if (now && (now.role !== "admin" || now === this.#identity)) return now;
+    throw new ToolrackError("unauthorized", "The key has been revoked or has expired.");
+  }
+}
+
+const grants = new WeakMap<Identity, { config: Config; grant: Grant }>();
+
+function grantFor(identity: Identity, config: Config, agent: string | undefined): Grant {
+  if (identity.role === "admin") return grantAtGateway(config, agent);
+  if (agent !== undefined && agent !== identity.permissions.agent) {
+    throw new ToolrackError("forbidden", `Key ${identity.name} cannot act as another agent: the key says who calls.`);
+  }
+  let known = grants.get(identity);
+  if (known?.config !== config) {
+    known = { config, grant: grantOfKey(`key ${identity.name}`, identity.permissions, config) };
+    grants.set(identity, known);
+  }
+  return known.grant;
+}
+
+export function originOf({ id, name, role, permissions }: Identity, door: string, { mode, agent }: Narrowing): Origin {
+  return { keyId: id, keyName: name, agent: role === "admin" ? agent : permissions.agent, door, mode };
+}
+
+export function recordCall({ audit, counts, runtime }: Gateway, origin: Origin, call: CallSummary): void {
+  const server =
+    call.server !== undefined && (call.isKnown || runtime.servers.pools.has(call.server)) ? call.server : "";
+  counts.add(
+    server,
+    call.isKnown ? ownNameOf(call) : "",
+    call.outcome,
+    call.isAllowed ? call.durationMs / 1000 : undefined,
+  );
+  const row = rowOf(runtime, origin, call);
+  const replaces = call.id === undefined ? undefined : audit.lasting.end(call.id);
+  audit.add(replaces ? { ...row, replaces } : row);
+}

@@ -1,0 +1,205 @@
+/** Resources, prompts and completion: what servers offer besides tools. */
+
+import { ProtocolError, ProtocolErrorCode, UriTemplate } from "@modelcontextprotocol/server";
+import type { CallSettings, OfferTarget } from "../../call/call.ts";
+import { list, PATIENCE_SECONDS } from "../../call/listing.ts";
+import { callOffer } from "../../call/pipeline.ts";
+import { exposedName, prefixOf } from "../../catalog/exposed-name.ts";
+import { ToolrackError } from "../../errors/index.ts";
+import { isObject, type JsonObject } from "../../json/value.ts";
+import type { Logger } from "../../log/logger.ts";
+import { LONGEST_NAME_QUOTED, serversOffering, visibleServers } from "../../servers/visibility.ts";
+import { readPages } from "../../upstream/pages.ts";
+import type { RequestOptions } from "../../upstream/requests.ts";
+import type { Supervisor } from "../../upstream/supervisor.ts";
+import { waitFor } from "../../upstream/wait.ts";
+import type { McpCaller } from "./caller.ts";
+import { requireText } from "./errors.ts";
+import { exposureAt } from "./tools.ts";
+
+export const PROMPTS = { method: "prompts/list", field: "prompts", capability: "prompts", kind: "prompt" } as const;
+export const RESOURCES = {
+  method: "resources/list",
+  field: "resources",
+  capability: "resources",
+  kind: "resource",
+} as const;
+export const TEMPLATES = {
+  method: "resources/templates/list",
+  field: "resourceTemplates",
+  capability: "resources",
+  kind: "resource",
+} as const;
+
+type Kind = typeof PROMPTS | typeof RESOURCES | typeof TEMPLATES;
+
+/** At `/mcp`, a server that fails or is slow is left out, so that it cannot take the others' with it. */
+export async function listItems(caller: McpCaller, kind: Kind, options: CallSettings): Promise<JsonObject> {
+  if (caller.server !== undefined) return { [kind.field]: await itemsOf(caller, caller.server, kind, options) };
+  const lists = (await serversWith(caller, kind)).map(async (server) => {
+    const items = await itemsOf(caller, server, kind, { ...options, atMostSeconds: PATIENCE_SECONDS }).catch(
+      (error) => {
+        if (error?.code === "rate_limited") throw error;
+        return [];
+      },
+    );
+    return kind === PROMPTS ? items.map((item) => ({ ...item, name: exposedName(server, String(item.name)) })) : items;
+  });
+  return { [kind.field]: (await Promise.all(lists)).flat() };
+}
+
+export async function getPrompt(caller: McpCaller, params: JsonObject, options: CallSettings): Promise<JsonObject> {
+  const { server, name } = await findPrompt(caller, requireText(params.name, "name"), options);
+  const target = { kind: "prompt", server, method: "prompts/get" } as const;
+  return callOffer(
+    caller.runtime,
+    caller.environment,
+    target,
+    { name, arguments: params.arguments },
+    cutAt(caller, options),
+  );
+}
+
+export async function readResource(caller: McpCaller, params: JsonObject, options: CallSettings): Promise<JsonObject> {
+  const uri = requireText(params.uri, "uri");
+  const server = await findResource(caller, uri, options);
+  const target = { kind: "resource", server, method: "resources/read" } as const;
+  return callOffer(caller.runtime, caller.environment, target, { uri }, cutAt(caller, options));
+}
+
+export async function complete(
+  caller: McpCaller,
+  { ref, argument, context }: JsonObject,
+  options: CallSettings,
+): Promise<JsonObject> {
+  if (!isObject(ref)) throw new ToolrackError("usage", 'The request needs "ref", as an object.');
+  const { server, ...renamed } =
+    ref.type === "ref/prompt"
+      ? await findPrompt(caller, requireText(ref.name, "ref.name"), options)
+      : { server: await findResource(caller, requireText(ref.uri, "ref.uri"), options) };
+  const params = { ref: { ...ref, ...renamed }, argument, context };
+  const target = {
+    kind: ref.type === "ref/prompt" ? "prompt" : "resource",
+    server,
+    method: "completion/complete",
+  } as const;
+  return callOffer(caller.runtime, caller.environment, target, params, options).catch((error) => {
+    const hasNone =
+      visibleServers(caller.runtime.servers, caller.environment.principal(), server)[0]?.profile?.capabilities
+        .completions === undefined;
+    // `/mcp` offers completion for all its servers, and some have none.
+    if (hasNone && error?.rpc?.code === ProtocolErrorCode.MethodNotFound) return { completion: { values: [] } };
+    throw error;
+  });
+}
+
+/** The server that has a URI: the only one with resources, or else the one that lists it or a template for it. */
+export async function findResource(caller: McpCaller, uri: string, options: CallSettings): Promise<string> {
+  if (caller.server !== undefined) return caller.server;
+  const servers = await serversWith(caller, RESOURCES);
+  const closed = visibleServers(caller.runtime.servers, caller.environment.principal()).find(
+    ({ profile }) => profile?.capabilities.resources,
+  );
+  // Its refusal says why, and is recorded.
+  if (servers.length === 0 && closed) return closed.config.name;
+  const having = async (kind: Kind, fits: (item: JsonObject) => boolean): Promise<string[]> => {
+    const lists = await Promise.all(servers.map((server) => lookUp(caller, server, kind, options).catch(() => [])));
+    return servers.filter((_, index) => lists[index]?.some(fits));
+  };
+  let found = servers.length === 1 ? servers : await having(RESOURCES, (resource) => resource.uri === uri);
+  if (found.length === 0) found = await having(TEMPLATES, ({ uriTemplate }) => fitsTemplate(uri, String(uriTemplate)));
+  const [server, rival] = found;
+  if (server !== undefined && rival === undefined) return server;
+  const quoted = uri.slice(0, LONGEST_NAME_QUOTED);
+  const [code, message] =
+    server === undefined
+      ? [
+          "not_found",
+          `No server that is open to this caller lists the resource ${quoted}. Ask its server at /mcp/SERVER.`,
+        ]
+      : [
+          "conflict",
+          `Several servers have ${quoted}. Ask at one of: ${found.map((name) => `/mcp/${name}`).join(", ")}.`,
+        ];
+  throw new ProtocolError(ProtocolErrorCode.InvalidParams, message, { code, uri });
+}
+
+async function findPrompt(
+  caller: McpCaller,
+  wanted: string,
+  options: CallSettings,
+): Promise<{ server: string; name: string }> {
+  if (caller.server !== undefined) return { server: caller.server, name: wanted };
+  const server = caller.runtime.servers.prefixes.get(prefixOf(wanted));
+  const isOpen = (await serversWith(caller, PROMPTS)).includes(server ?? "");
+  const [instance] = visibleServers(caller.runtime.servers, caller.environment.principal(), server ?? "");
+  if (server !== undefined && instance?.profile?.capabilities.prompts) {
+    // Its refusal says why, and is recorded.
+    if (!isOpen) return { server, name: wanted };
+    const names = (await lookUp(caller, server, PROMPTS, options)).map(({ name }) => String(name));
+    const name = names.find((own) => exposedName(server, own) === wanted);
+    if (name !== undefined) return { server, name };
+  }
+  throw new ToolrackError(
+    "not_found",
+    `${wanted.slice(0, LONGEST_NAME_QUOTED)} is not a prompt. prompts/list names them.`,
+  );
+}
+
+async function serversWith({ runtime, environment }: McpCaller, { capability, kind }: Kind): Promise<string[]> {
+  await list(runtime, environment, { patienceSeconds: PATIENCE_SECONDS });
+  return serversOffering(runtime.servers, environment.principal(), kind)
+    .filter(({ profile }) => profile?.capabilities[capability])
+    .map(({ config }) => config.name);
+}
+
+/** A step of another request, which is the one that is counted and recorded. Nothing of it reaches the caller. */
+async function lookUp(
+  { runtime, environment }: McpCaller,
+  server: string,
+  kind: Kind,
+  { signal }: CallSettings,
+): Promise<JsonObject[]> {
+  const [instance] = serversOffering(runtime.servers, environment.principal(), kind.kind, server);
+  if (!instance) return [];
+  const patience = { signal, timeoutSeconds: PATIENCE_SECONDS };
+  if (!instance.connection) await waitFor(instance.settle(), { signal });
+  return readItems(instance, kind, patience, runtime.log);
+}
+
+async function itemsOf(
+  { runtime, environment }: McpCaller,
+  server: string,
+  kind: Kind,
+  { signal, atMostSeconds }: CallSettings,
+): Promise<JsonObject[]> {
+  const send: OfferTarget["send"] = async (instance, _, { timeoutSeconds }) => ({
+    [kind.field]: await readItems(instance, kind, { signal, timeoutSeconds }, runtime.log),
+  });
+  const target = { kind: kind.kind, server, method: kind.method, send };
+  return (await callOffer(runtime, environment, target, {}, { signal, atMostSeconds }))[kind.field] as JsonObject[];
+}
+
+async function readItems(
+  { connection }: Supervisor,
+  kind: Kind,
+  options: RequestOptions,
+  log: Logger,
+): Promise<JsonObject[]> {
+  return connection?.capabilities[kind.capability]
+    ? (await readPages(connection, kind, options, log)).filter(isObject)
+    : [];
+}
+
+/** Only where the caller has the tool that reads the rest. */
+function cutAt(caller: McpCaller, options: CallSettings): CallSettings {
+  return { ...options, maxOutputChars: exposureAt(caller).maxOutputChars };
+}
+
+function fitsTemplate(uri: string, template: string): boolean {
+  try {
+    return uri === template || new UriTemplate(template).match(uri) !== null;
+  } catch {
+    return false;
+  }
+}

@@ -1,0 +1,123 @@
+/** One request with a provider. It is imported at the first model request, since undici is slow to load. */
+
+import type { ServerResponse } from "node:http";
+import { pipeline as connect, Readable, type Transform } from "node:stream";
+import { pipeline } from "node:stream/promises";
+import { createBrotliDecompress, createUnzip } from "node:zlib";
+import type { Dispatcher } from "undici";
+import type { ProviderConfig } from "../../config/model.ts";
+import { ToolrackError } from "../../errors/index.ts";
+import { FAMILIES, type FamilyName } from "../../llm/families.ts";
+import { type Headers, headersForAgent, headersForProvider } from "../../llm/headers.ts";
+import { hidingKey } from "../../llm/hide-key.ts";
+import { createRedactor } from "../../log/redact.ts";
+import { createDispatcher, explainNetworkError } from "../../upstream/http/network.ts";
+import { LIMITS } from "../limits.ts";
+
+const REDIRECTS = [301, 302, 303, 307, 308];
+/** A shorter key is a placeholder such as "ollama", and a word that a model may well write. */
+const SHORTEST_KEY_HIDDEN = { inOutput: 16, inErrors: 4 };
+const DECODERS = new Map<string, () => Transform>([
+  ["gzip", createUnzip],
+  ["deflate", createUnzip],
+  ["br", createBrotliDecompress],
+]);
+
+export interface ProviderRequest {
+  readonly family: FamilyName;
+  readonly provider: ProviderConfig;
+  readonly method: "GET" | "POST";
+  /** With the query. */
+  readonly path: string;
+  readonly headers: Headers;
+  readonly body: Buffer | undefined;
+  /** Fires when the agent goes away. */
+  readonly signal: AbortSignal;
+  /** Makes what the agent gets of a successful answer, which must then be JSON. */
+  readonly rewrite?: ((answer: unknown) => object) | undefined;
+  /** Filled in as the answer passes, so that it also tells of one that breaks off. */
+  readonly answered: Answered;
+}
+
+export interface Answered {
+  status?: number;
+  bytes: number;
+}
+
+let dispatcher: Dispatcher | undefined;
+
+/** Resolves once the whole answer has been passed on. A break on either side breaks the other. */
+export async function forward(request: ProviderRequest, outgoing: ServerResponse): Promise<void> {
+  const { family, provider, signal, rewrite, answered } = request;
+  const key = provider.key?.trim() ?? "";
+  const redact = createRedactor([key]);
+  let answer: Dispatcher.ResponseData | undefined;
+  try {
+    answer = await send(request, key);
+    const { statusCode, headers } = answer;
+    // Passed on, it would take the agent's key to wherever it points.
+    if (REDIRECTS.includes(statusCode)) throw new Error(`it answered ${statusCode}, and redirects are not followed`);
+    answered.status = statusCode;
+    const body = rewrite && statusCode < 300 ? await rewritten(decoded(answer), rewrite) : decoded(answer);
+    const hidesKey = key.length >= SHORTEST_KEY_HIDDEN[statusCode < 400 ? "inOutput" : "inErrors"];
+    outgoing.writeHead(statusCode, headersForAgent(headers, redact)).flushHeaders();
+    await pipeline(hidesKey ? hidingKey(body, key) : body, counting(answered), outgoing);
+  } catch (error) {
+    answer?.body.on("error", () => {}).destroy();
+    if (signal.aborted) throw new ToolrackError("aborted", "The client went away.");
+    const cause = redact(explainNetworkError(error).text);
+    throw new ToolrackError("provider_unavailable", `The ${family} provider failed: ${cause}. See llm.${family}.url.`);
+  }
+}
+
+function send(request: ProviderRequest, key: string): Promise<Dispatcher.ResponseData> {
+  const { family, provider, method, path, headers, body, signal } = request;
+  const { origin, pathname } = new URL(provider.url);
+  dispatcher ??= createDispatcher();
+  return dispatcher.request({
+    origin,
+    path: pathname.replace(/\/$/, "") + path,
+    method,
+    headers: { ...headersForProvider(headers), ...(key && FAMILIES[family].credentials(key)) },
+    body,
+    signal,
+    // A model may think in silence for as long as its client cares to wait.
+    headersTimeout: 0,
+    bodyTimeout: 0,
+  });
+}
+
+function decoded({ headers, body }: Dispatcher.ResponseData): Readable {
+  const encoding = String(headers["content-encoding"] ?? "identity").toLowerCase();
+  if (encoding === "identity") return body;
+  const decoder = DECODERS.get(encoding);
+  if (!decoder) throw new Error(`its answer is encoded as ${encoding}, which was not asked for`);
+  return connect(body, decoder(), () => {});
+}
+
+async function rewritten(body: Readable, rewrite: (answer: unknown) => object): Promise<Readable> {
+  const chunks: Buffer[] = [];
+  let bytes = 0;
+  for await (const chunk of body) {
+    bytes += chunk.length;
+    if (bytes > LIMITS.bodyBytes) throw new Error(`its answer is over ${LIMITS.bodyBytes / 2 ** 20} MiB`);
+    chunks.push(chunk);
+  }
+  let answer: unknown;
+  try {
+    answer = JSON.parse(Buffer.concat(chunks).toString());
+  } catch {
+    // The parser's own message would quote the answer.
+    throw new Error("its answer is not JSON");
+  }
+  return Readable.from([Buffer.from(JSON.stringify(rewrite(answer)))]);
+}
+
+function counting(answered: Answered) {
+  return async function* (chunks: AsyncIterable<Buffer>): AsyncGenerator<Buffer> {
+    for await (const chunk of chunks) {
+      answered.bytes += chunk.length;
+      yield chunk;
+    }
+  };
+}

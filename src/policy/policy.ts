@@ -1,0 +1,184 @@
+/** Who may use what, as pure functions. Lists, calls, `explain` and the console's grid all ask these. */
+
+import { toolId } from "../catalog/id.ts";
+import type { Path } from "../config/document.ts";
+import type { Globs } from "../config/glob.ts";
+import { matchesGlob } from "../config/glob.ts";
+import type { Rule, ServerConfig } from "../config/model.ts";
+import type { ErrorCode } from "../errors/index.ts";
+import { messageOf } from "../errors/index.ts";
+import type { JsonObject } from "../json/value.ts";
+import type { Grant, Principal, Source } from "./grant.ts";
+
+/** What policy needs to know of a tool. */
+export interface Subject {
+  readonly id: string;
+  readonly server: string;
+  readonly allowedInPlan: boolean;
+  /** Why the lockfile keeps it from everyone, if it does. */
+  readonly withheld?: string | undefined;
+}
+
+/** Why a call may not run, or not yet, and the setting that says so. */
+export interface Objection {
+  readonly effect: "deny" | "ask";
+  readonly code: ErrorCode;
+  readonly reason: string;
+  readonly source: Source;
+}
+
+type Bound = Pick<Principal, "grant" | "mode">;
+
+/** The source of a refusal that the lockfile causes. */
+export const LOCKFILE_SOURCE = "the lockfile";
+
+/** What a server offers besides tools, and the request whose name stands for each in a grant. */
+export const OFFERS = { resource: "resources/read", prompt: "prompts/get" } as const;
+export type OfferKind = keyof typeof OFFERS;
+
+export function deny(code: ErrorCode, reason: string, source: Source): Objection {
+  return { effect: "deny", code, reason, source };
+}
+
+export function mayUse(principal: Bound, tool: Subject): boolean {
+  return whyNotUse(principal, tool) === undefined;
+}
+
+/** All that needs no arguments. It both filters lists and guards calls, so what is hidden is also refused. */
+export function whyNotUse({ grant, mode }: Bound, tool: Subject): Objection | undefined {
+  const { id, server } = tool;
+  if (!isGranted(grant, server, (globs) => globs.match(id) !== undefined)) {
+    return deny("not_granted", `${grant.name} has no grant for ${id}`, sourceOfGrant(grant, tool));
+  }
+  const denial = grant.deny.match(id);
+  if (denial !== undefined) {
+    return deny("not_granted", `${id} is denied to ${grant.name} by "${denial}"`, sourceIn(grant, "deny", denial));
+  }
+  if (tool.withheld !== undefined) return deny("withheld", tool.withheld, LOCKFILE_SOURCE);
+  if (mode === "plan" && !tool.allowedInPlan) {
+    const reason = `${id} is refused in plan mode, which allows only plan_tools, and servers with read_only or plan_sandbox`;
+    return deny("plan_mode", reason, grant.planOnlyBy ?? ["servers", server]);
+  }
+  const rule = grant.rules.find((one) => alwaysDenies(one) && one.tools.match(id) !== undefined);
+  return rule && objectionOf(rule, id);
+}
+
+/**
+ * Resources and prompts can give what a closed tool would, so they come only with the whole server, or by name.
+ * `tools` are all that the server has. They only read, so plan mode allows them.
+ */
+export function whyNotUseOffer(
+  { grant }: Bound,
+  server: ServerConfig,
+  kind: OfferKind,
+  tools: readonly { readonly name: string }[],
+): Objection | undefined {
+  const id = toolId(server.name, OFFERS[kind]);
+  const refuse = (cause: string): Objection =>
+    deny("not_granted", `${grant.name} may not use the ${kind}s of server ${server.name}, since ${cause}`, []);
+  const naming = (globs: Globs): string[] => globs.patterns.filter((glob) => namesOffer(glob, server.name, kind));
+  // They are granted all together, so a glob that names a single one grants none, and as a denial closes all.
+  const names = (globs: Globs): boolean => naming(globs).some((glob) => matchesGlob(glob, id));
+  const covers = (globs: Globs): boolean => globs.match(id) !== undefined || naming(globs).length > 0;
+
+  if (covers(grant.deny)) return refuse("a deny pattern covers them");
+  const rule = grant.rules.find((one) => alwaysDenies(one) && covers(one.tools));
+  if (rule) return refuse(`rule ${rule.index + 1} covers them`);
+  if (server.excludeTools.some((glob) => glob.startsWith(`${kind}s/`))) return refuse("exclude_tools names them");
+
+  const advice = `The operator can grant them by name, with "${server.name}:${kind}s/*" in an agent's tools`;
+  if (!isGranted(grant, server.name, (globs) => globs.coversServer(server.name) || names(globs))) {
+    return refuse(`it has no grant for the whole server. ${advice}`);
+  }
+  if (names(grant.tools)) return undefined;
+  const narrows = (globs: Globs): boolean =>
+    globs.patterns.some((glob) => glob.startsWith(`${server.name}:`) && !NAMES_AN_OFFER.test(glob)) ||
+    tools.some(({ name }) => globs.match(toolId(server.name, name)) !== undefined);
+  const isNarrowed =
+    tools.some(({ name }) => !isOffered(server, name)) ||
+    narrows(grant.deny) ||
+    grant.rules.some((one) => narrows(one.tools));
+  return isNarrowed ? refuse(`the policy narrows that server's tools. ${advice}`) : undefined;
+}
+
+const NAMES_AN_OFFER = /:(resources|prompts)\//;
+
+/** `docs:*` covers a server's resources, but only a glob such as `docs:resources/*` names them. */
+function namesOffer(glob: string, server: string, kind: OfferKind): boolean {
+  const colon = glob.indexOf(":");
+  return glob.startsWith(`${kind}s/`, colon + 1) && matchesGlob(glob.slice(0, colon), server);
+}
+
+/** Whether the server is worth starting, or even naming, for this caller. */
+export function mayReach({ grant }: Bound, server: string): boolean {
+  return isGranted(grant, server, (globs) => globs.mayMatchServer(server)) && !grant.deny.coversServer(server);
+}
+
+/** What the rules say of a call that is otherwise allowed. Deny beats ask, and a condition that fails denies. */
+export function judge({ grant, mode }: Bound, id: string, args: JsonObject, isLocal: boolean): Objection | undefined {
+  let asked: Objection | undefined;
+  for (const rule of grant.rules) {
+    if (rule.tools.match(id) === undefined) continue;
+    try {
+      if (rule.when && !rule.when({ args, agent: grant.agent ?? "", mode, tool: id, isLocal })) continue;
+    } catch (error) {
+      const { code, reason, source } = objectionOf({ ...rule, effect: "deny" }, id);
+      return deny(code, `${reason} (its condition could not be checked: ${messageOf(error)})`, source);
+    }
+    if (rule.effect === "deny") return objectionOf(rule, id);
+    asked ??= objectionOf(rule, id);
+  }
+  return asked;
+}
+
+/** The setting that grants a tool, or where a grant for it is missing. */
+export function sourceOfGrant(grant: Grant, { id, server }: Subject): Source {
+  if (grant.onlyTools && grant.onlyTools.match(id) === undefined) return "the view's tools";
+  const pattern = grant.tools.match(id);
+  const isLeftOut = grant.onlyServers?.has(server) === false;
+  if ((pattern === undefined || isLeftOut) && grant.openServers?.has(server)) {
+    return ["servers", server, "allow_all_keys"];
+  }
+  if (grant.agent !== undefined && !isLeftOut) return sourceIn(grant, "tools", pattern);
+  return grant.openServers ? `${grant.name} (servers)` : ["servers", server];
+}
+
+function sourceIn(grant: Grant, list: "tools" | "deny", pattern: string | undefined): Path {
+  const path = ["agents", grant.agent ?? "", list];
+  return pattern === undefined ? path : [...path, grant[list].patterns.indexOf(pattern)];
+}
+
+function isGranted(grant: Grant, server: string, fits: (globs: Globs) => boolean): boolean {
+  if (grant.onlyTools && !fits(grant.onlyTools)) return false;
+  return grant.openServers?.has(server) === true || ((grant.onlyServers?.has(server) ?? true) && fits(grant.tools));
+}
+
+/** Such a rule needs no arguments to decide, so it also hides its tools. */
+function alwaysDenies({ effect, when }: Rule): boolean {
+  return effect === "deny" && when === undefined;
+}
+
+function objectionOf({ effect, index, reason }: Rule, id: string): Objection {
+  const verb = effect === "deny" ? "is denied" : "needs a person's approval";
+  return {
+    effect,
+    code: effect === "deny" ? "rule_denied" : "approval_required",
+    reason: `${id} ${verb} by rule ${index + 1}${reason ? `: ${reason}` : ""}`,
+    source: ["rules", index],
+  };
+}
+
+export function hasPlanSandbox(server: ServerConfig): boolean {
+  return server.planSandbox && server.transport === "stdio";
+}
+
+/** A tool that the server's own entry leaves out exists for nobody. */
+export function isOffered(server: ServerConfig, tool: string): boolean {
+  return (server.includeTools?.includes(tool) ?? true) && !server.excludeTools.some((glob) => matchesGlob(glob, tool));
+}
+
+/** A server's tool, as its entry in the config has it. */
+export function subjectOf(server: ServerConfig, name: string): Subject {
+  const allowedInPlan = hasPlanSandbox(server) || server.readOnly || server.planTools.includes(name);
+  return { id: toolId(server.name, name), server: server.name, allowedInPlan };
+}

@@ -1,0 +1,86 @@
+/** What servers offer, in the lockfile's form. */
+
+import type { ToolDefinition } from "../catalog/definition.ts";
+import type { Config } from "../config/model.ts";
+import { type LockedServers, type LockedTools, spell, toolsOf } from "../lock/form.ts";
+import type { Logger } from "../log/logger.ts";
+import { withoutSecrets } from "../log/logger.ts";
+import type { Redact } from "../log/redact.ts";
+import type { TokenVault } from "../upstream/oauth/vault.ts";
+import type { Supervisor } from "../upstream/supervisor.ts";
+import { catalogOf } from "./pool.ts";
+import { ServerRegistry } from "./registry.ts";
+import { Secrets } from "./secrets.ts";
+
+/** A server may have other tools for a library, for one that answers forms, and for a gateway. */
+const CLIENTS = [{}, { elicits: true }, { passesQuestions: true }];
+
+interface LockScan {
+  readonly seen: LockedServers;
+  /** The cause, for each enabled server that did not answer every time. */
+  readonly down: ReadonlyMap<string, string>;
+}
+
+/** Starts each enabled server once for each kind of client: in turn, since it may hold a port. */
+export async function scanForLock(
+  config: Config,
+  logger: Logger,
+  signal: AbortSignal,
+  vault?: TokenVault,
+): Promise<LockScan> {
+  const found = new Map<string, ToolDefinition[]>();
+  const down = new Map<string, string>();
+  const secrets = new Secrets();
+  const redact: Redact = (text) => secrets.redact(text);
+  for (const client of CLIENTS) {
+    signal.throwIfAborted();
+    const servers = new Map([...config.servers].filter(([name, { enabled }]) => enabled && !down.has(name)));
+    const registry = new ServerRegistry(
+      { ...config, servers },
+      { secrets, redact, log: withoutSecrets(logger, redact) },
+      { ...client, vault },
+    );
+    const stop = (): void => void registry.close();
+    signal.addEventListener("abort", stop);
+    try {
+      await registry.startAll({ evenOnDemand: true });
+      for (const [name, { main }] of registry.pools) {
+        if (main.connection && (await main.catchUp())) {
+          found.set(name, [...(found.get(name) ?? []), ...definitionsOf(main)]);
+        } else down.set(name, main.status.error ?? "it did not list its tools");
+      }
+    } finally {
+      signal.removeEventListener("abort", stop);
+      await registry.close();
+    }
+  }
+  signal.throwIfAborted();
+  const answered = [...found].filter(([name]) => !down.has(name));
+  return { seen: new Map(answered.map(([name, definitions]) => [name, toolsOf(definitions, redact)])), down };
+}
+
+/** As `scanForLock`, from the servers that already run. It starts nothing, so `unchecked` ones keep their locked entries. */
+export function scanRunning(
+  registry: ServerRegistry,
+  locked: LockedServers,
+): { seen: LockedServers; unchecked: string[] } {
+  const seen = new Map<string, LockedTools>();
+  const unchecked: string[] = [];
+  for (const [server, pool] of registry.pools) {
+    const known = pool.instances.filter(({ connection, remembered }) => connection || remembered);
+    const approved: LockedTools = locked.get(server) ?? new Map();
+    if (known.length === 0) unchecked.push(server);
+    // A registry is one kind of client, so it sees only one of a tool's approved definitions.
+    const tools = [...toolsOf(known.flatMap(definitionsOf), registry.redact)].map(([name, forms]) => {
+      const entries = approved.get(name) ?? [];
+      const spelled = entries.map(spell);
+      return [name, forms.every((form) => spelled.includes(spell(form))) ? entries : forms] as const;
+    });
+    seen.set(server, known.length === 0 ? approved : new Map(tools));
+  }
+  return { seen, unchecked };
+}
+
+function definitionsOf(instance: Supervisor): ToolDefinition[] {
+  return catalogOf(instance).entries.map(({ definition }) => definition);
+}

@@ -1,0 +1,159 @@
+import { isDeepStrictEqual } from "node:util";
+import { Catalog } from "../catalog/catalog.ts";
+import type { ServerConfig } from "../config/model.ts";
+import type { Principal } from "../policy/grant.ts";
+import { hasPlanSandbox, isOffered, subjectOf } from "../policy/policy.ts";
+import type { ServerStatus } from "../upstream/status.ts";
+import type { Failure, Supervisor } from "../upstream/supervisor.ts";
+import { type InstanceContext, Instances } from "./instances.ts";
+
+/** The instances of one configured server: those of act mode, and under `plan_sandbox` confined ones for plan mode. */
+export class Pool {
+  config: ServerConfig;
+  readonly #acting: Instances;
+  #planning: Instances | undefined;
+  readonly #context: InstanceContext;
+  #earlierRestarts = 0;
+  #earlierError: Failure | undefined;
+
+  constructor(config: ServerConfig, context: InstanceContext) {
+    this.config = config;
+    this.#context = {
+      supervise: context.supervise,
+      retire: (instance) => {
+        this.#earlierError = latestOf([this.#earlierError, instance.lastError]);
+        context.retire(instance);
+      },
+    };
+    this.#acting = new Instances(config, this.#context, { standsForServer: true });
+  }
+
+  /** The instance that stands for the server: it is started unasked, and its state is the server's. */
+  get main(): Supervisor {
+    return this.#acting.main;
+  }
+
+  get instances(): Supervisor[] {
+    return [...this.actInstances, ...this.planInstances];
+  }
+
+  get actInstances(): Supervisor[] {
+    return this.#acting.all;
+  }
+
+  get planInstances(): Supervisor[] {
+    return this.#planning?.all ?? [];
+  }
+
+  /** The latest failure of any instance, ended ones included. */
+  get lastError(): Failure | undefined {
+    return latestOf([this.#earlierError, ...this.instances.map(({ lastError }) => lastError)]);
+  }
+
+  /** A pool with no instance started, which carries this one's history and one more restart. */
+  successor(context: InstanceContext): Pool {
+    const next = new Pool(this.config, context);
+    next.#earlierRestarts = this.status.restarts + 1;
+    next.#earlierError = this.lastError;
+    return next;
+  }
+
+  get status(): ServerStatus {
+    const { main } = this;
+    const withheld = [...new Set(this.instances.flatMap(withheldNames))];
+    return {
+      ...main.status,
+      restarts: this.#earlierRestarts + main.status.restarts,
+      toolCount: catalogOf(main).entries.filter((entry) => entry.withheld === undefined).length,
+      ...(withheld.length > 0 && { withheld }),
+      ...((this.#acting.ownedCount > 0 || (this.config.isolation === "key" && !this.config.keepsFirstInstance)) && {
+        instances: this.#acting.ownedCount,
+      }),
+    };
+  }
+
+  /** The instance whose lists a caller sees. Looking takes none. */
+  instanceFor(principal: Principal): Supervisor {
+    return this.#groupOf(principal).seenBy(principal.instanceScope);
+  }
+
+  /** The instance that a caller's requests go to, which under `isolation: key` is its own from now on. */
+  claim(principal: Principal): Supervisor {
+    return this.#groupOf(principal).claim(principal.instanceScope);
+  }
+
+  noteNewTools(instance: Supervisor): void {
+    for (const group of [this.#acting, this.#planning]) group?.noteNewTools(instance);
+  }
+
+  release(owner: string): void {
+    for (const group of [this.#acting, this.#planning]) group?.release(owner);
+  }
+
+  /** Applies an edited entry to the running instances. Returns false, and changes nothing, if it needs new ones. */
+  adopt(config: ServerConfig): boolean {
+    if (!isDeepStrictEqual(connectionSettings(config), connectionSettings(this.config))) return false;
+    if (isDeepStrictEqual(config, this.config)) return true;
+    this.config = config;
+    this.#acting.reconfigure(config);
+    this.#planning?.reconfigure(forPlan(config));
+    return true;
+  }
+
+  /** Makes no more instances. Returns those that it has, for the caller to end. */
+  close(): Supervisor[] {
+    for (const group of [this.#acting, this.#planning]) group?.close();
+    return this.instances;
+  }
+
+  #groupOf({ mode }: Principal): Instances {
+    if (mode !== "plan" || !hasPlanSandbox(this.config)) return this.#acting;
+    this.#planning ??= new Instances(forPlan(this.config), this.#context, { standsForServer: false });
+    return this.#planning;
+  }
+}
+
+function latestOf(failures: readonly (Failure | undefined)[]): Failure | undefined {
+  return failures.filter((failure) => failure !== undefined).sort((a, b) => b.time - a.time)[0];
+}
+
+function forPlan(config: ServerConfig): ServerConfig {
+  if (config.transport !== "stdio") return config;
+  return { ...config, sandbox: { ...config.sandbox, write: [], network: false }, isPlanInstance: true };
+}
+
+/** The settings whose change restarts a server: all but those named here, so that a new one restarts it by default. */
+export function connectionSettings(config: ServerConfig): object {
+  const { timeoutSeconds, startupTimeoutSeconds, idleTimeoutSeconds, maxInstances, keepsFirstInstance, ...rest } =
+    config;
+  const { readOnly, planTools, includeTools, excludeTools, allowAllKeys, ...connection } = rest;
+  return connection;
+}
+
+export function withheldNames(instance: Supervisor): string[] {
+  const entries = catalogOf(instance).entries.filter(({ withheld }) => withheld !== undefined);
+  return entries.map(({ definition }) => instance.lock.shownName(definition.name));
+}
+
+const catalogs = new WeakMap<
+  Supervisor,
+  { config: ServerConfig; definitions: unknown; lockfile: unknown; catalog: Catalog }
+>();
+
+export function catalogOf(instance: Supervisor): Catalog {
+  const { config, tools, lock } = instance;
+  const known = catalogs.get(instance);
+  if (known?.config === config && known.definitions === tools.definitions && known.lockfile === lock.file) {
+    return known.catalog;
+  }
+  const entries = tools.definitions
+    .filter(({ name }) => isOffered(config, name))
+    .map((definition) => ({
+      ...subjectOf(config, definition.name),
+      withheld: lock.whyWithheld(config.name, definition),
+      definition,
+    }));
+  const catalog = new Catalog(entries);
+  catalogs.set(instance, { config, definitions: tools.definitions, lockfile: lock.file, catalog });
+  return catalog;
+}

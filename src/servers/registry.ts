@@ -1,0 +1,226 @@
+import { EventEmitter } from "node:events";
+import { exposedPrefix } from "../catalog/exposed-name.ts";
+import type { Config, ServerConfig } from "../config/model.ts";
+import { ToolrackError } from "../errors/index.ts";
+import type { JsonObject } from "../json/value.ts";
+import { Lock } from "../lock/lock.ts";
+import type { Logger } from "../log/logger.ts";
+import type { Redact } from "../log/redact.ts";
+import { FORMS, PASSED_CAPABILITIES } from "../upstream/client-channel.ts";
+import type { TokenVault } from "../upstream/oauth/vault.ts";
+import { guardedBy } from "../upstream/sandbox/guarded.ts";
+import type { ServerStatus } from "../upstream/status.ts";
+import { Supervisor } from "../upstream/supervisor.ts";
+import type { Profile } from "../upstream/tool-keeper.ts";
+import type { Stubs } from "./function-tools.ts";
+import { BUILTIN, FunctionTools, stubbedServers } from "./function-tools.ts";
+import type { InstanceContext } from "./instances.ts";
+import { Pool } from "./pool.ts";
+import { LockReport, UnmatchedReport } from "./reports.ts";
+import type { Secrets } from "./secrets.ts";
+import { toolCache } from "./tool-cache.ts";
+
+export interface Notice {
+  readonly server: string;
+  readonly owner: string | undefined;
+  readonly method: string;
+  readonly params: JsonObject;
+}
+
+interface RegistryEvents {
+  /** A server's main instance entered another state. */
+  server: [status: ServerStatus];
+  /** `owner` is present where the instance is one key's own. */
+  tools: [change: { readonly server: string; readonly owner?: string | undefined }];
+  /** Another config holds, or a server was replaced, so any caller's tools may differ. */
+  reload: [];
+  /** A notification about resources or prompts, as the server sent it. */
+  notice: [notice: Notice];
+}
+
+export interface RegistryOptions {
+  /** Tells servers that they may ask for elicitation and sampling, which are passed on to MCP clients. */
+  readonly passesQuestions?: boolean;
+  /** Tells them that they may ask for elicitation only. */
+  readonly elicits?: boolean;
+  /** Where OAuth logins are kept. By default, in files under the home folder. */
+  readonly vault?: TokenVault | undefined;
+  readonly stubs?: Stubs | undefined;
+}
+
+interface Surroundings {
+  readonly log: Logger;
+  readonly redact: Redact;
+  readonly secrets: Secrets;
+}
+
+/** Which servers run under the config that holds now, and their instances. */
+export class ServerRegistry extends EventEmitter<RegistryEvents> {
+  config: Config;
+  pools: ReadonlyMap<string, Pool> = new Map();
+  /** The server that each prefix of an exposed name stands for. */
+  prefixes: ReadonlyMap<string, string> = new Map();
+  readonly log: Logger;
+  readonly lock: Lock;
+  readonly redact: Redact;
+  /** The host's own tools, and the stubs that stand in for servers. Neither has a pool. */
+  readonly functions = new Map<string, FunctionTools>();
+
+  readonly #secrets: Secrets;
+  readonly #lockReport = new LockReport(this);
+  readonly #unmatchedReport = new UnmatchedReport(this);
+  readonly #vault: TokenVault | undefined;
+  readonly #retiring = new Set<Supervisor>();
+  readonly #passesQuestions: boolean;
+  readonly #elicits: boolean;
+  #isClosed = false;
+
+  readonly #poolContext: InstanceContext = {
+    supervise: (config, profile) => this.#supervise(config, profile),
+    retire: (instance) => void this.#retire(instance),
+  };
+
+  constructor(
+    config: Config,
+    { log, redact, secrets }: Surroundings,
+    { passesQuestions = false, elicits = false, vault, stubs = {} }: RegistryOptions,
+  ) {
+    super();
+    this.#passesQuestions = passesQuestions;
+    this.#vault = vault;
+    this.#elicits = elicits;
+    this.setMaxListeners(0);
+    this.config = config;
+    this.log = log;
+    this.redact = redact;
+    this.#secrets = secrets;
+    const onChange = (): void => this.#announce("tools", { server: BUILTIN });
+    for (const functions of [new FunctionTools(undefined, onChange), ...stubbedServers(config, stubs)]) {
+      this.functions.set(functions.server, functions);
+    }
+    this.lock = new Lock(config, this.redact, () => this.#onLockfileChange());
+    this.#apply(config);
+    this.#lockReport.all();
+  }
+
+  /** Resolves when each server has been tried once. Lazy ones, and those that say `isolation: key`, wait to be needed. */
+  async startAll({ evenOnDemand = false } = {}): Promise<void> {
+    const pools = [...this.pools.values()].filter(({ config }) => evenOnDemand || config.startsUnasked);
+    await Promise.all(pools.map(({ main }) => main.start()));
+  }
+
+  /** Restarts only the servers whose connection changed. Their calls under way finish first. */
+  async reload(config: Config): Promise<void> {
+    this.requireOpen();
+    const replaced = this.#apply(config).flatMap((pool) => pool.close());
+    const retirements = replaced.map((instance) => ({ isIdle: instance.usage.isIdle, done: this.#retire(instance) }));
+    for (const server of this.pools.keys()) this.#lockReport.server(server);
+    this.#unmatchedReport.soon();
+    this.#announce("reload");
+    // An old process may hold a port or a lock that the new one needs.
+    await Promise.all(retirements.filter(({ isIdle }) => isIdle).map(({ done }) => done));
+    for (const pool of this.pools.values()) for (const instance of pool.instances) instance.retryNow();
+    await this.startAll();
+  }
+
+  /** Replaces a server's instances. Calls under way finish on the old ones, and new calls go to the new. */
+  async restart(pool: Pool): Promise<void> {
+    const next = pool.successor(this.#poolContext);
+    this.pools = new Map(this.pools).set(next.config.name, next);
+    const retirements = pool.close().map((instance) => this.#retire(instance));
+    this.#announce("reload");
+    await Promise.all(retirements);
+    if (next.config.startsUnasked || next.config.start === "lazy") await next.main.start();
+  }
+
+  /** Ends the instances that a key has to itself. */
+  release(owner: string): void {
+    for (const pool of this.pools.values()) pool.release(owner);
+  }
+
+  functionsOf(server: string): FunctionTools {
+    const functions = this.functions.get(server);
+    if (!functions) throw new ToolrackError("unknown_server", `${server} is not a server.`);
+    return functions;
+  }
+
+  status(): ServerStatus[] {
+    return [...this.config.servers.keys()].flatMap(
+      (name) => (this.pools.get(name) ?? this.functions.get(name))?.status ?? [],
+    );
+  }
+
+  requireOpen(): void {
+    if (this.#isClosed) throw new ToolrackError("rack_closed", "The rack has been closed.");
+  }
+
+  async close(): Promise<void> {
+    this.#isClosed = true;
+    for (const functions of this.functions.values()) functions.close();
+    this.lock.close();
+    const instances = [...this.#retiring, ...[...this.pools.values()].flatMap((pool) => pool.close())];
+    await Promise.all(instances.map((instance) => instance.close()));
+  }
+
+  /** Returns the pools that are no longer wanted. */
+  #apply(config: Config): Pool[] {
+    const before = this.pools;
+    const poolFor = (server: ServerConfig): Pool => {
+      const existing = before.get(server.name);
+      return existing?.adopt(server) ? existing : new Pool(server, this.#poolContext);
+    };
+    this.#secrets.add(config.secrets);
+    this.config = config;
+    const real = [...config.servers.values()].filter(({ name }) => !this.functions.has(name));
+    this.pools = new Map(real.map((server) => [server.name, poolFor(server)]));
+    this.prefixes = new Map([BUILTIN, ...config.servers.keys()].map((name) => [exposedPrefix(name), name]));
+    return [...before.values()].filter((pool) => this.pools.get(pool.config.name) !== pool);
+  }
+
+  #supervise(config: ServerConfig, profile: Profile | undefined): Supervisor {
+    this.requireOpen();
+    const server = config.name;
+    const offered = this.#passesQuestions ? PASSED_CAPABILITIES : this.#elicits ? FORMS : {};
+    const context = { log: this.log, redact: this.redact, offered };
+    const instance: Supervisor = new Supervisor(config, {
+      ...context,
+      lock: this.lock,
+      profile,
+      cache: config.enabled && config.start === "lazy" ? toolCache(config, context, this.config.path) : undefined,
+      onStatus: () => {
+        const pool = this.pools.get(server);
+        if (pool?.main === instance) this.#announce("server", pool.status);
+        if (instance.state === "ready") this.#unmatchedReport.soon();
+      },
+      passesQuestions: this.#passesQuestions,
+      vault: this.#vault,
+      loginConfig: () => this.config,
+      hideTokens: (account, tokens) => this.#secrets.addTokens(account, tokens),
+      guarded: () => guardedBy(this.config),
+      onNotice: (method, params) => this.#announce("notice", { server, owner: instance.owner, method, params }),
+      onTools: () => {
+        this.#lockReport.server(server);
+        this.pools.get(server)?.noteNewTools(instance);
+        this.#announce("tools", { server, owner: instance.owner });
+      },
+    });
+    return instance;
+  }
+
+  #onLockfileChange(): void {
+    this.log.info({}, this.lock.file ? "read the lockfile" : "the lockfile is gone, so no tool is withheld");
+    this.#lockReport.all();
+    for (const server of this.pools.keys()) this.#announce("tools", { server });
+  }
+
+  async #retire(instance: Supervisor): Promise<void> {
+    this.#retiring.add(instance);
+    await instance.retire();
+    this.#retiring.delete(instance);
+  }
+
+  /** Listeners run apart from the supervisors, so one that throws or calls back cannot break a restart. */
+  #announce<Event extends keyof RegistryEvents>(event: Event, ...details: RegistryEvents[Event]): void {
+    queueMicrotask(() => (this as EventEmitter).emit(event, ...details));
+  }
+}

@@ -1,0 +1,127 @@
+/** What only a running server reveals: globs that match none of its tools, and tools that the lockfile withholds. */
+
+import { serverOf, toolId } from "../catalog/id.ts";
+import type { Path } from "../config/document.ts";
+import { Globs } from "../config/glob.ts";
+import { didYouMean } from "../errors/suggest.ts";
+import { OFFERS } from "../policy/policy.ts";
+import { withheldNames } from "./pool.ts";
+import type { ServerRegistry } from "./registry.ts";
+
+/** Finding a glob's line takes a pass over the file. */
+const MOST_REPORTED = 100;
+
+interface Written {
+  readonly glob: string;
+  readonly path: Path;
+}
+
+/** A line for each deny, rule and exclusion that closes nothing, which is most often a slip that leaves a tool open. */
+export function unmatchedRestrictions(registry: ServerRegistry): string[] {
+  const { agents, rules, servers } = registry.config;
+  return unmatched(registry, [
+    ...[...agents.values()].flatMap(({ name, deny }) => writtenAt(["agents", name, "deny"], deny)),
+    ...rules.flatMap(({ index, tools }) => writtenAt(["rules", index, "tools"], tools.patterns)),
+    ...[...servers.values()].flatMap(({ name, excludeTools }) =>
+      writtenAt(
+        ["servers", name, "exclude_tools"],
+        excludeTools.map((glob) => toolId(name, glob)),
+      ),
+    ),
+  ]);
+}
+
+export function unmatchedGrants(registry: ServerRegistry): string[] {
+  const grants = [...registry.config.agents.values()].flatMap(({ name, tools }) =>
+    writtenAt(["agents", name, "tools"], tools),
+  );
+  return unmatched(registry, grants);
+}
+
+function writtenAt(path: Path, globs: readonly string[]): Written[] {
+  return globs.map((glob, index) => ({ glob, path: [...path, index] }));
+}
+
+function unmatched({ config, pools, functions }: ServerRegistry, all: readonly Written[]): string[] {
+  if (all.length === 0) return [];
+  const idsByServer = new Map<string, Set<string> | undefined>();
+  for (const [server, { config: entry, instances }] of pools) {
+    if (!entry.enabled) continue;
+    const known = instances.filter(({ profile }) => profile);
+    const ids = known.flatMap(({ tools }) => tools.definitions.map(({ name }) => toolId(server, name)));
+    idsByServer.set(server, known.length === 0 ? undefined : new Set(ids));
+  }
+  const hosted = [...functions.values()].flatMap(({ catalog }) => catalog.entries.map(({ id }) => id));
+  const lines: string[] = [];
+  for (const { glob, path } of all) {
+    if (lines.length === MOST_REPORTED) break;
+    const named = serverOf(glob) ?? "";
+    if (idsByServer.get(named)?.has(glob)) continue;
+    const globs = new Globs([glob]);
+    const servers = idsByServer.has(named)
+      ? [named]
+      : [...idsByServer.keys()].filter((one) => globs.mayMatchServer(one));
+    if (servers.length === 0 || servers.some((one) => !idsByServer.get(one) || globs.coversServer(one))) continue;
+    const isOfOffers = (one: string): boolean =>
+      Object.values(OFFERS).some((method) => globs.match(toolId(one, method)) === glob);
+    if (/:(resources|prompts)\//.test(glob) && servers.some(isOfOffers)) continue;
+    const ids = servers.flatMap((one) => [...(idsByServer.get(one) ?? [])]);
+    if ([...ids, ...hosted].some((id) => globs.match(id) !== undefined)) continue;
+    if (config.warnings.some((warning) => warning.includes(`"${glob}" matches no`))) continue;
+    const isOne = idsByServer.has(named);
+    const names = isOne ? ids.map((id) => id.slice(named.length + 1)) : [];
+    const hint = didYouMean(glob.slice(named.length + 1), names);
+    lines.push(`${config.placeOf(path)}: "${glob}" matches no tool${isOne ? ` of ${named}` : ""}.${hint}`);
+  }
+  return lines;
+}
+
+/** Tells the log of each unmatched restriction, once. */
+export class UnmatchedReport {
+  readonly #registry: ServerRegistry;
+  #reported = new Set<string>();
+  #isDue = false;
+
+  constructor(registry: ServerRegistry) {
+    this.#registry = registry;
+  }
+
+  /** Servers that start together cause one look. */
+  soon(): void {
+    if (this.#isDue) return;
+    this.#isDue = true;
+    setImmediate(() => {
+      this.#isDue = false;
+      const lines = unmatchedRestrictions(this.#registry);
+      for (const cause of lines)
+        if (!this.#reported.has(cause)) this.#registry.log.warn({ cause }, "a restriction closes nothing");
+      this.#reported = new Set(lines);
+    });
+  }
+}
+
+/** Tells the log of each tool that the lockfile withholds, once. */
+export class LockReport {
+  readonly #registry: ServerRegistry;
+  readonly #reportedByServer = new Map<string, readonly string[]>();
+
+  constructor(registry: ServerRegistry) {
+    this.#registry = registry;
+  }
+
+  all(): void {
+    const { lock, log, pools } = this.#registry;
+    const cause = lock.file?.problem;
+    if (cause) log.warn({ cause }, "withholding every tool");
+    for (const server of pools.keys()) this.server(server);
+  }
+
+  server(server: string): void {
+    const { lock, log, pools } = this.#registry;
+    const names = lock.file && !lock.file.problem ? (pools.get(server)?.instances.flatMap(withheldNames) ?? []) : [];
+    const known = new Set(this.#reportedByServer.get(server));
+    const tool = [...new Set(names)].filter((name) => !known.has(name)).join(", ");
+    this.#reportedByServer.set(server, names);
+    if (tool) log.warn({ server, tool, cause: "see `toolrack lock --check`" }, "withholding new or changed tools");
+  }
+}

@@ -1,0 +1,64 @@
+/** Which servers and tools exist for a caller. */
+
+import type { Catalog, Entry } from "../catalog/catalog.ts";
+import { ToolrackError } from "../errors/index.ts";
+import { didYouMean } from "../errors/suggest.ts";
+import type { Principal } from "../policy/grant.ts";
+import type { OfferKind } from "../policy/policy.ts";
+import { mayReach, mayUse, whyNotUseOffer } from "../policy/policy.ts";
+import type { Supervisor } from "../upstream/supervisor.ts";
+import { catalogOf } from "./pool.ts";
+import type { ServerRegistry } from "./registry.ts";
+
+export const LONGEST_NAME_QUOTED = 300;
+
+/** The caller's instance of each enabled server that they may reach, or of the one named. */
+export function visibleServers({ pools }: ServerRegistry, principal: Principal, only?: string): Supervisor[] {
+  const instances: Supervisor[] = [];
+  for (const pool of only === undefined ? pools.values() : [pools.get(only)]) {
+    if (pool?.config.enabled && mayReach(principal, pool.config.name)) instances.push(pool.instanceFor(principal));
+  }
+  return instances;
+}
+
+export function visibleCatalogs(servers: ServerRegistry, principal: Principal, only?: string): Catalog[] {
+  const catalogs: Catalog[] = [];
+  for (const functions of only === undefined ? servers.functions.values() : [servers.functions.get(only)]) {
+    if (functions && mayReach(principal, functions.server)) catalogs.push(functions.catalog);
+  }
+  for (const instance of visibleServers(servers, principal, only)) catalogs.push(catalogOf(instance));
+  return catalogs;
+}
+
+export function visibleEntries(servers: ServerRegistry, principal: Principal, only?: string): Entry[] {
+  const visible: Entry[] = [];
+  for (const { entries } of visibleCatalogs(servers, principal, only)) {
+    for (const entry of entries) if (mayUse(principal, entry)) visible.push(entry);
+  }
+  return visible;
+}
+
+/** The caller's instance of each server whose resources, or prompts, they may use. */
+export function serversOffering(
+  servers: ServerRegistry,
+  principal: Principal,
+  kind: OfferKind,
+  only?: string,
+): Supervisor[] {
+  return visibleServers(servers, principal, only).filter(
+    ({ config, tools }) => !whyNotUseOffer(principal, config, kind, tools.definitions),
+  );
+}
+
+/** A caller with no grant for the server gets the same refusal whether or not it exists, and so learns nothing. */
+export function requireServer({ config, functions }: ServerRegistry, principal: Principal, name: string): void {
+  const server = config.servers.get(name);
+  const isGranted = mayReach(principal, name);
+  if (isGranted && (functions.has(name) || server?.enabled)) return;
+  const known = [...config.servers.keys()].filter((other) => mayReach(principal, other));
+  const [quoted, hint] = [name.slice(0, LONGEST_NAME_QUOTED), didYouMean(name, known)];
+  if (!isGranted)
+    throw new ToolrackError("not_granted", `${principal.grant.name} has no grant for server ${quoted}.${hint}`);
+  if (server) throw new ToolrackError("unknown_server", `Server ${quoted} is switched off in the config.`);
+  throw new ToolrackError("unknown_server", `${quoted} is not a server.${hint}`);
+}
