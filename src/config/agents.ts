@@ -1,8 +1,8 @@
 import { didYouMean } from "../errors/suggest.ts";
+import type { Diagnostics } from "./diagnostics.ts";
 import { nameForModels } from "./dialects/tool-rules.ts";
 import { isFields, type Path, valueAt } from "./document.ts";
 import { canMatchServer, LONGEST_GLOB } from "./glob.ts";
-import type { Ledger } from "./ledger.ts";
 import type { AgentConfig } from "./model.ts";
 import type { AgentInput } from "./schema.ts";
 
@@ -20,18 +20,18 @@ export function buildAgent(name: string, input: AgentInput): AgentConfig {
 }
 
 /** Takes unchecked input, so that its faults are listed along with the schema's. */
-export function reviewAgents(input: unknown, ledger: Ledger): void {
+export function reviewAgents(input: unknown, diagnostics: Diagnostics): void {
   if (!isFields(input) || !isFields(input.agents)) return;
   const servers = serverNamesIn(input);
   for (const [name, agent] of Object.entries(input.agents)) {
     if (!isFields(agent)) continue;
     const listed = (field: string): unknown[] => (Array.isArray(agent[field]) ? agent[field] : []);
     if (listed("tools").length + listed("models").length === 0) {
-      ledger.warn(["agents", name], 'has no tools; list globs in "tools", such as "*"');
+      diagnostics.warn(["agents", name], 'has no tools; list globs in "tools", such as "*"');
     }
     for (const field of ["tools", "deny", "pin"]) {
       for (const [index, glob] of listed(field).entries()) {
-        reviewGlob(glob, ["agents", name, field, index], { servers, narrows: field === "deny" }, ledger);
+        reviewGlob(glob, ["agents", name, field, index], { servers, narrows: field === "deny" }, diagnostics);
       }
     }
   }
@@ -46,20 +46,20 @@ export function reviewGlob(
   glob: unknown,
   path: Path,
   { servers, narrows }: { servers: readonly string[]; narrows: boolean },
-  ledger: Ledger,
+  diagnostics: Diagnostics,
 ): void {
   if (typeof glob !== "string" || glob.length > LONGEST_GLOB) return;
   if (!glob.includes(":") && !(glob.includes("*") && canMatchServer(glob, servers))) {
     const message = `matches no server:tool id. Did you mean "${respelled(glob, servers)}"?`;
     // The schema refuses a glob that has no star either, but knows no server's name.
-    if (narrows || !glob.includes("*")) ledger.restate(path, message);
-    else ledger.warn(path, message);
+    if (narrows || !glob.includes("*")) diagnostics.restate(path, message);
+    else diagnostics.warn(path, message);
     return;
   }
   const [named = "", tool] = glob.split(":");
   // A mistyped deny would leave open what it was meant to close.
   const report = (message: string, literal: boolean): void =>
-    literal && narrows ? ledger.fault(path, message) : ledger.warn(path, message);
+    literal && narrows ? diagnostics.fault(path, message) : diagnostics.warn(path, message);
   if (!canMatchServer(glob, servers)) {
     report(`"${glob}" matches no configured server.${didYouMean(named, servers)}`, !/[*?]/.test(named));
   } else if (tool !== undefined && /^$|^\s|\s$|[{}[\]]/.test(tool)) {

@@ -34,14 +34,14 @@ async function resolveAgentKeys({ agents }: ConfigInput, around: Surroundings): 
     const { key } = await resolveValues({ key: agent.key ?? null }, ["agents", name], around);
     if (key === undefined) continue;
     if (KEY_FORM.test(key)) keys.set(name, key);
-    else around.ledger.unresolved(["agents", name, "key"], KEY_RULE);
+    else around.diagnostics.unresolved(["agents", name, "key"], KEY_RULE);
   }
   // A shared key would stand for whichever agent came last, so it stands for none.
   const holders = new Map<string, number>();
   for (const key of keys.values()) holders.set(key, (holders.get(key) ?? 0) + 1);
   for (const [name, key] of keys) {
     if (holders.get(key) === 1) continue;
-    around.ledger.unresolved(["agents", name, "key"], "is also another agent's key");
+    around.diagnostics.unresolved(["agents", name, "key"], "is also another agent's key");
     keys.delete(name);
   }
   return keys;
@@ -57,6 +57,6 @@ async function resolveProvider(
   const url = provider.url.trim().replace(/(?<!\/)\/+$/, "");
   if (provider.key === undefined || provider.key === null) return { url };
   const { key } = await resolveValues({ key: provider.key }, ["llm", name], around);
-  around.ledger.secret(key ?? "");
+  around.diagnostics.secret(key ?? "");
   return key === undefined ? undefined : { url, key };
 }

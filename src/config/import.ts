@@ -1,10 +1,10 @@
 import { dirname, resolve } from "node:path";
 import { ToolrackError } from "../errors/index.ts";
 import { didYouMean } from "../errors/suggest.ts";
+import { Diagnostics } from "./diagnostics.ts";
 import type { Finding } from "./document.ts";
 import { onServer } from "./glob.ts";
 import { resolvePath } from "./home.ts";
-import { Ledger } from "./ledger.ts";
 import type { Environment } from "./model.ts";
 import { readConfigFile, readDocument } from "./read.ts";
 import type { RuleInput } from "./rules.ts";
@@ -35,14 +35,14 @@ export async function readForImport(
 ): Promise<Imported> {
   const file = resolve(path);
   const folder = dirname(file);
-  const ledger = new Ledger();
+  const diagnostics = new Diagnostics();
   const document = await parseText(await readConfigFile(file), file);
   const { input, lines } = await readDocument(document, {
     file,
     folder,
     env,
-    ledger,
-    variables: keptVariables(ledger),
+    diagnostics,
+    variables: keptVariables(diagnostics),
   });
   const names = Object.keys(input.servers ?? {});
   const unknown = only?.find((name) => !names.includes(name));
@@ -51,7 +51,7 @@ export async function readForImport(
   }
   const isWanted = (name: unknown): boolean => only?.includes(String(name)) ?? true;
   const matters = ({ path: [section, name] }: Finding): boolean => section !== "servers" || isWanted(name);
-  const gaps = ledger.gaps.filter(matters);
+  const gaps = diagnostics.gaps.filter(matters);
   if (gaps.length > 0) {
     const advice = names.length > 1 ? ["Nothing was imported. --server NAME chooses other servers."] : [];
     throw new ToolrackError("config_invalid", [...lines(gaps), ...advice].join("\n"));
@@ -69,9 +69,10 @@ export async function readForImport(
   for (const server of Object.values(servers)) anchorPaths(server, (relative) => resolvePath(relative, folder, env));
   const policy = policyOf(input, Object.keys(servers));
   for (const name of Object.keys(policy.agents)) {
-    if (input.agents?.[name]?.key) ledger.warn(["agents", name, "key"], "is not imported; give the agent a key there");
+    if (input.agents?.[name]?.key)
+      diagnostics.warn(["agents", name, "key"], "is not imported; give the agent a key there");
   }
-  return { servers, ...policy, warnings: lines(ledger.warnings.filter(matters)) };
+  return { servers, ...policy, warnings: lines(diagnostics.warnings.filter(matters)) };
 }
 
 /** A glob such as `*` is cut down to the servers that move, so that it neither grants nor denies the others there. */

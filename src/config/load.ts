@@ -1,11 +1,11 @@
 import { dirname, resolve } from "node:path";
 import { buildAgent } from "./agents.ts";
 import { DEFAULT_APPROVAL_EXPIRY_SECONDS, DEFAULT_APPROVAL_WAIT_SECONDS } from "./defaults.ts";
+import { Diagnostics } from "./diagnostics.ts";
 import type { Document } from "./document.ts";
 import { findConfigFile } from "./find.ts";
 import { buildGatewaySettings } from "./gateway.ts";
 import { resolvePath } from "./home.ts";
-import { Ledger } from "./ledger.ts";
 import type { Config, Environment, ServerConfig } from "./model.ts";
 import { readConfigFile, readDocument } from "./read.ts";
 import { buildRules } from "./rules.ts";
@@ -39,8 +39,8 @@ export async function readConfigText(text: string, path: string, env: Environmen
 }
 
 async function build(document: Document, file: string | undefined, folder: string, env: Environment): Promise<Config> {
-  const ledger = new Ledger();
-  const context = { file, folder, env, ledger, variables: resolvingVariables(env, ledger) };
+  const diagnostics = new Diagnostics();
+  const context = { file, folder, env, diagnostics, variables: resolvingVariables(env, diagnostics) };
   const { input, lines, placeOf } = await readDocument(document, context);
   const servers = new Map<string, ServerConfig>();
   for (const [name, entry] of Object.entries(input.servers ?? {})) {
@@ -62,12 +62,12 @@ async function build(document: Document, file: string | undefined, folder: strin
     placeOf,
     maxOutputChars: input.max_output_chars ?? 0,
     ...(await buildGatewaySettings(input, context)),
-    unresolved: lines(ledger.gaps.filter(({ path }) => path[0] !== "servers")),
-    warnings: lines(ledger.warnings),
-    secrets: [...ledger.secrets],
-    secretVariables: [...ledger.secretVariables],
-    secretFiles: [...ledger.secretFiles],
-    sideFiles: [...ledger.sideFiles],
-    fileStamps: new Map([...ledger.secretFiles.stamps, ...ledger.sideFiles.stamps, ...middlewareStamps]),
+    unresolved: lines(diagnostics.gaps.filter(({ path }) => path[0] !== "servers")),
+    warnings: lines(diagnostics.warnings),
+    secrets: [...diagnostics.secrets],
+    secretVariables: [...diagnostics.secretVariables],
+    secretFiles: [...diagnostics.secretFiles],
+    sideFiles: [...diagnostics.sideFiles],
+    fileStamps: new Map([...diagnostics.secretFiles.stamps, ...diagnostics.sideFiles.stamps, ...middlewareStamps]),
   };
 }

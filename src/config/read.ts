@@ -36,12 +36,12 @@ export async function readConfigFile(path: string): Promise<string> {
 
 /** A document in any dialect becomes valid input in our own format, or an error that lists every fault. */
 export async function readDocument(document: Document, context: Context): Promise<Reading> {
-  const { ledger, file = "config" } = context;
+  const { diagnostics, file = "config" } = context;
   const { input, literal, spelled, origin } = await translate(document.data, context);
-  for (const fault of schemaFaults(input)) ledger.invalid(fault);
-  reviewServers(input, literal, ledger);
-  reviewAgents(input, ledger);
-  await reviewRules(input, ledger);
+  for (const fault of schemaFaults(input)) diagnostics.invalid(fault);
+  reviewServers(input, literal, diagnostics);
+  reviewAgents(input, diagnostics);
+  await reviewRules(input, diagnostics);
 
   const positionOf = (path: Path): Position | undefined => nearestPosition(document, origin(path));
   const lines: Reading["lines"] = (findings) => {
@@ -50,7 +50,7 @@ export async function readDocument(document: Document, context: Context): Promis
     return [...findingLines(file, shown, positionOf), ...(more > 0 ? [`${file}  and ${more} more`] : [])];
   };
 
-  if (ledger.faults.length > 0) throw new ToolrackError("config_invalid", lines(ledger.faults).join("\n"));
+  if (diagnostics.faults.length > 0) throw new ToolrackError("config_invalid", lines(diagnostics.faults).join("\n"));
   const placeOf = (path: Path): string => `${placeName(file, positionOf(spelled(path)))} (${fieldName(path)})`;
   return { input: input as ConfigInput, lines, placeOf };
 }

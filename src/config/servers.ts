@@ -4,10 +4,10 @@ import {
   DEFAULT_STARTUP_TIMEOUT_SECONDS,
   DEFAULT_TIMEOUT_SECONDS,
 } from "./defaults.ts";
+import type { Diagnostics } from "./diagnostics.ts";
 import type { Path } from "./document.ts";
 import { isFields } from "./document.ts";
 import { resolvePath } from "./home.ts";
-import type { Ledger } from "./ledger.ts";
 import type { Environment, OAuthSettings, ServerConfig } from "./model.ts";
 import type { ServerInput } from "./schema/server.ts";
 import { HEADER_VALUE, HEADER_VALUE_RULE, type SecretReference } from "./schema/values.ts";
@@ -18,7 +18,7 @@ export interface Surroundings {
   /** What relative paths start from. */
   readonly folder: string;
   readonly env: Environment;
-  readonly ledger: Ledger;
+  readonly diagnostics: Diagnostics;
 }
 
 /** Fills in a valid entry's defaults and resolves its references. */
@@ -42,9 +42,9 @@ export async function buildServer(name: string, input: ServerInput, around: Surr
     start: input.start ?? "eager",
     idleTimeoutSeconds: input.idle_timeout_seconds ?? DEFAULT_IDLE_TIMEOUT_SECONDS,
     ...(await (input.url === undefined ? local(input, path, around) : remote(input, path, around))),
-    unresolved: around.ledger.unresolvedOf(name),
+    unresolved: around.diagnostics.unresolvedOf(name),
   };
-  for (const secret of credentialsIn(withoutPlainValues(server, input))) around.ledger.secret(secret);
+  for (const secret of credentialsIn(withoutPlainValues(server, input))) around.diagnostics.secret(secret);
   return server;
 }
 
@@ -96,7 +96,7 @@ type OAuthInput = Exclude<ServerInput["oauth"], false | undefined>;
 async function oauth(input: OAuthInput, path: Path, around: Surroundings): Promise<OAuthSettings> {
   const { client_id = null, client_secret = null } = input;
   const client = await resolveValues({ client_id, client_secret }, path, around);
-  if (client.client_secret) around.ledger.secret(client.client_secret);
+  if (client.client_secret) around.diagnostics.secret(client.client_secret);
   return {
     grant: input.grant ?? "authorization_code",
     clientId: client.client_id || undefined,
@@ -114,7 +114,7 @@ export async function resolveValues(values: ServerInput["env"], path: Path, arou
     if (value === null) continue;
     const result = typeof value === "object" ? await follow(name, value, around) : { text: String(value) };
     const problem = "problem" in result ? result.problem : unfit(result.text, path);
-    if (problem) around.ledger.unresolved([...path, name], problem);
+    if (problem) around.diagnostics.unresolved([...path, name], problem);
     else if ("text" in result) resolved[name] = result.text;
   }
   return resolved;
@@ -125,23 +125,23 @@ function unfit(value: string, path: Path): string | undefined {
   return value.includes("\0") ? "the secret holds a NUL character" : undefined;
 }
 
-async function follow(name: string, reference: SecretReference, { folder, env, ledger }: Surroundings) {
+async function follow(name: string, reference: SecretReference, { folder, env, diagnostics }: Surroundings) {
   const found = (secret: string) => ({ text: (reference.prefix ?? "") + secret });
   const isSecret = (value: string, ...names: string[]): boolean =>
     reference.secret ?? !isPlainlyNoSecret(value, name, ...names);
   if ("env" in reference) {
     const secret = variable(env, reference.env);
-    if (isSecret(secret ?? "", reference.env)) ledger.secret(secret ?? "", reference.env);
+    if (isSecret(secret ?? "", reference.env)) diagnostics.secret(secret ?? "", reference.env);
     return secret
       ? found(secret)
       : { problem: `the variable ${reference.env} is ${secret === "" ? "empty" : "not set"}` };
   }
   const file = resolvePath(reference.file, folder, env);
-  ledger.secretFiles.add(file);
+  diagnostics.secretFiles.add(file);
   const read = await readTextFile(file);
   if ("problem" in read) return { problem: `the secret file ${file} ${read.problem}` };
   const secret = read.text.replace(/(?<![\r\n])[\r\n]+$/, "");
-  if (isSecret(secret)) ledger.secret(secret);
+  if (isSecret(secret)) diagnostics.secret(secret);
   return secret ? found(secret) : { problem: `the secret file ${file} is empty` };
 }
 

@@ -1,5 +1,5 @@
+import type { Diagnostics } from "./diagnostics.ts";
 import type { Path } from "./document.ts";
-import type { Ledger } from "./ledger.ts";
 import type { Environment } from "./model.ts";
 import type { SecretReference } from "./schema/values.ts";
 import { isPlainlyNoSecret, isSecretName } from "./secrets.ts";
@@ -25,20 +25,20 @@ const PUBLIC_VARIABLES = new Set(["HOME", "LOGNAME", "PATH", "PWD", "SHELL", "TE
 const FILE_ONLY_AT_END = "a file's content can only be the end of an env or header value";
 const UNKNOWN = "<unresolved>";
 
-export function resolvingVariables(env: Environment, ledger: Ledger): Variables {
+export function resolvingVariables(env: Environment, diagnostics: Diagnostics): Variables {
   function render(piece: Piece, path: Path, secret: boolean): string {
     if (typeof piece === "string") return piece;
-    ledger.expanded(path);
+    diagnostics.expanded(path);
     if (!("variable" in piece)) {
-      ledger.unresolved(path, "problem" in piece ? piece.problem : FILE_ONLY_AT_END);
+      diagnostics.unresolved(path, "problem" in piece ? piece.problem : FILE_ONLY_AT_END);
       return UNKNOWN;
     }
     const found = variable(env, piece.variable);
     if (!found && piece.fallback !== undefined) return piece.fallback;
-    if (found === undefined) ledger.unresolved(path, `the variable ${piece.variable} is not set`);
+    if (found === undefined) diagnostics.unresolved(path, `the variable ${piece.variable} is not set`);
     const hidden = isSecretName(piece.variable) || (secret && !PUBLIC_VARIABLES.has(piece.variable));
     if (hidden && !isPlainlyNoSecret(found ?? "", piece.variable, String(path.at(-1)))) {
-      ledger.secret(found ?? "", piece.variable);
+      diagnostics.secret(found ?? "", piece.variable);
     }
     return found ?? UNKNOWN;
   }
@@ -52,7 +52,7 @@ export function resolvingVariables(env: Environment, ledger: Ledger): Variables 
       if (typeof last !== "object") return joined(pieces);
       if ("file" in last) return { file: last.file, prefix: joined(pieces.slice(0, -1)) };
       if ("optional" in last && variable(env, last.variable) === undefined) {
-        ledger.warn(path, `is left out, since the variable ${last.variable} is not set`);
+        diagnostics.warn(path, `is left out, since the variable ${last.variable} is not set`);
         return null;
       }
       return joined(pieces);
@@ -60,18 +60,21 @@ export function resolvingVariables(env: Environment, ledger: Ledger): Variables 
   };
 }
 
-export function keptVariables(ledger: Ledger): Variables {
+export function keptVariables(diagnostics: Diagnostics): Variables {
   function literal(piece: Piece, path: Path): string {
     if (typeof piece === "string") return piece;
     if ("variable" in piece && piece.fallback !== undefined) {
-      ledger.warn(path, `now has the default of ${piece.variable}, and no longer follows that variable`);
+      diagnostics.warn(path, `now has the default of ${piece.variable}, and no longer follows that variable`);
       return piece.fallback;
     }
-    ledger.expanded(path);
+    diagnostics.expanded(path);
     if ("variable" in piece) {
       const rule = "Toolrack's format takes a variable only at the end of an env or header value";
-      ledger.unresolved(path, `uses the variable ${piece.variable}, and ${rule}. Use this file with --config instead`);
-    } else ledger.unresolved(path, "problem" in piece ? piece.problem : FILE_ONLY_AT_END);
+      diagnostics.unresolved(
+        path,
+        `uses the variable ${piece.variable}, and ${rule}. Use this file with --config instead`,
+      );
+    } else diagnostics.unresolved(path, "problem" in piece ? piece.problem : FILE_ONLY_AT_END);
     return UNKNOWN;
   }
   const text: Variables["text"] = (pieces, path) => pieces.map((piece) => literal(piece, path)).join("");

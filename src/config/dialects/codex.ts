@@ -25,7 +25,7 @@ export function codexFields(written: Fields, context: ServerContext): Fields {
   const named = (field: string, key: string, variable: unknown, prefix?: string): [string, unknown] => {
     const path = [...context.path, field, key];
     if (typeof variable !== "string") {
-      context.ledger.fault(path, "must be the name of a variable");
+      context.diagnostics.fault(path, "must be the name of a variable");
       return [key, null];
     }
     // Codex needs the bearer token, and passes on the others only where they are set.

@@ -1,5 +1,5 @@
+import type { Diagnostics } from "../diagnostics.ts";
 import type { Fields, Path } from "../document.ts";
-import type { Ledger } from "../ledger.ts";
 import type { Environment } from "../model.ts";
 import type { RuleInput } from "../rules.ts";
 import type { Piece, Variables } from "../variables.ts";
@@ -10,7 +10,7 @@ export interface Context {
   readonly file: string | undefined;
   readonly folder: string;
   readonly env: Environment;
-  readonly ledger: Ledger;
+  readonly diagnostics: Diagnostics;
   readonly variables: Variables;
 }
 

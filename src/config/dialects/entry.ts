@@ -41,7 +41,7 @@ export function spellingIn(entry: unknown, field: string | number): string | num
 }
 
 /** Gives the fields that many clients share their names in our own format. A bad value stays, for the schema. */
-export function commonFields(written: Fields, { ledger, path }: ServerContext): Fields {
+export function commonFields(written: Fields, { diagnostics, path }: ServerContext): Fields {
   const { transport, ...outer } = written;
   const entry: Fields = isFields(transport) ? { ...outer, ...transport } : { type: transport, ...outer };
   const take = (...fields: string[]): unknown[] =>
@@ -58,7 +58,8 @@ export function commonFields(written: Fields, { ledger, path }: ServerContext): 
 
   const [disabled] = take("disabled");
   if (disabled === true || take("isActive")[0] === false) entry.enabled = false;
-  else if (disabled !== undefined && disabled !== false) ledger.fault([...path, "disabled"], "must be true or false");
+  else if (disabled !== undefined && disabled !== false)
+    diagnostics.fault([...path, "disabled"], "must be true or false");
 
   const [timeout] = take("timeout");
   entry.timeout_seconds ??=
@@ -94,8 +95,8 @@ export function fromMilliseconds(value: unknown): unknown {
 }
 
 /** Keeps a server from starting, and from being imported, over a restriction that has no counterpart here. */
-export function withhold({ ledger, path }: ServerContext, field: string, cause: string, way: string): void {
-  ledger.unresolved([...path, field], `${cause}, so the server is withheld. ${way}`);
+export function withhold({ diagnostics, path }: ServerContext, field: string, cause: string, way: string): void {
+  diagnostics.unresolved([...path, field], `${cause}, so the server is withheld. ${way}`);
 }
 
 /** The scopes of a login limit what its token can do. Some clients write them outside `oauth`. */

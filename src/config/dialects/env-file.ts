@@ -7,17 +7,17 @@ import { workspaceFolder } from "./placeholders.ts";
 
 /** The variables in a server's `envFile`. */
 export async function readEnvFile(named: unknown, context: ServerContext): Promise<Fields | undefined> {
-  const { ledger, variables, env } = context;
+  const { diagnostics, variables, env } = context;
   const path = [...context.path, "envFile"];
-  if (typeof named !== "string") ledger.fault(path, "must be text");
+  if (typeof named !== "string") diagnostics.fault(path, "must be text");
   else if (!variables.renders) {
-    ledger.unresolved(path, "Toolrack's format has no env files. Use this file with --config instead");
+    diagnostics.unresolved(path, "Toolrack's format has no env files. Use this file with --config instead");
   } else {
     const file = resolvePath(named, workspaceFolder(context), env);
-    ledger.secretFiles.add(file);
+    diagnostics.secretFiles.add(file);
     const read = await readTextFile(file);
     if ("text" in read) return { ...parseEnv(read.text) };
-    ledger.unresolved(path, `${file} ${read.problem}`);
+    diagnostics.unresolved(path, `${file} ${read.problem}`);
   }
   return undefined;
 }

@@ -27,10 +27,10 @@ const GRANTING = /^(auto.?approve|always.?allow|access_groups$|aws_|access.?toke
 
 /** Another client's entry, in our own format. */
 export async function translateEntry(written: Fields, dialect: Foreign, context: ServerContext) {
-  const { ledger, path } = context;
+  const { diagnostics, path } = context;
   const renamed = dialect.translate(written, context);
   if (!renamed) {
-    ledger.warn(path, "is skipped: its command or url is not in this file");
+    diagnostics.warn(path, "is skipped: its command or url is not in this file");
     return undefined;
   }
   const expanded = expand({ ...renamed, oauth: translateOAuth(renamed.oauth, context) }, dialect, context);
@@ -49,7 +49,7 @@ export async function translateEntry(written: Fields, dialect: Foreign, context:
     if ([field, /mean (\w+)/.exec(advice)?.[1] ?? ""].some((name) => RESTRICTING.test(name)) && !GRANTING.test(field)) {
       const way = "Write it with include_tools, exclude_tools, sandbox or rules, or delete it.";
       withhold(context, field, "may restrict the server in a way that Toolrack cannot apply", way + advice);
-    } else if (!empty) ledger.warn([...path, field], `is not applied by Toolrack.${advice}`);
+    } else if (!empty) diagnostics.warn([...path, field], `is not applied by Toolrack.${advice}`);
     return false;
   });
   return Object.fromEntries(kept);

@@ -1,6 +1,6 @@
 import { didYouMean } from "../../errors/suggest.ts";
+import type { Diagnostics } from "../diagnostics.ts";
 import { type Fields, isFields, type Path, valueAt } from "../document.ts";
-import type { Ledger } from "../ledger.ts";
 import type { RuleInput } from "../rules.ts";
 import { TOP_LEVEL_FIELDS } from "../schema.ts";
 import { codex } from "./codex.ts";
@@ -33,14 +33,14 @@ interface Translation {
 }
 
 export async function translate(data: unknown, context: Context): Promise<Translation> {
-  const { ledger, file } = context;
+  const { diagnostics, file } = context;
   const dialect = DIALECTS.find((candidate) => candidate.serversAt(data, file));
   const at = dialect?.serversAt(data, file);
   if (!dialect || !at) return { input: data, literal: true, spelled: (path) => path, origin: (path) => path };
 
   const root = isFields(data) ? data : {};
   const written = dialect === rustyBot ? bareServers(root, context) : valueAt(data, at);
-  const { entries, keys } = namedEntries(written, ledger);
+  const { entries, keys } = namedEntries(written, diagnostics);
   const sides = await readSideFiles((file && dialect.foreign?.sideFiles?.(context)) || [], context);
   const named = [root, ...sides.map(({ data }) => data)].flatMap(
     (settings) => dialect.foreign?.filesNamedIn?.(settings, context) ?? [],
@@ -55,7 +55,7 @@ export async function translate(data: unknown, context: Context): Promise<Transl
   }
 
   const byName = new Map<unknown, unknown>(entries);
-  const rest: Fields = dialect === toolrack ? root : dialect.foreign ? ownSettings(root, at, dialect, ledger) : {};
+  const rest: Fields = dialect === toolrack ? root : dialect.foreign ? ownSettings(root, at, dialect, diagnostics) : {};
   const ownRules = rest.rules ?? [];
   return {
     input: {
@@ -75,14 +75,14 @@ export async function translate(data: unknown, context: Context): Promise<Transl
 }
 
 /** Servers come as a map, or as a list of entries that each have a `name`. */
-function namedEntries(written: unknown, ledger: Ledger) {
+function namedEntries(written: unknown, diagnostics: Diagnostics) {
   const keys = new Map<unknown, number>();
   if (!Array.isArray(written)) return { keys, entries: Object.entries(isFields(written) ? written : {}) };
   const entries: [string, unknown][] = [];
   for (const [index, item] of written.entries()) {
     const { name, ...entry } = isFields(item) ? item : ({} as Fields);
-    if (typeof name !== "string") ledger.fault(["servers", index], 'needs to be an object with a "name"');
-    else if (keys.has(name)) ledger.fault(["servers", index], `repeats the name "${name}"; keep one`);
+    if (typeof name !== "string") diagnostics.fault(["servers", index], 'needs to be an object with a "name"');
+    else if (keys.has(name)) diagnostics.fault(["servers", index], `repeats the name "${name}"; keep one`);
     else {
       keys.set(name, index);
       entries.push([name, entry]);
@@ -92,34 +92,37 @@ function namedEntries(written: unknown, ledger: Ledger) {
 }
 
 /** A file with no wrapper is a bare map, unless it shows itself to be another program's settings. */
-function bareServers({ $schema, ...entries }: Fields, { ledger, file }: Context): Fields {
+function bareServers({ $schema, ...entries }: Fields, { diagnostics, file }: Context): Fields {
   const holdsServers = (value: unknown): boolean => isFields(value) && Object.values(value).some(looksLikeServer);
   const foreign = (typeof $schema === "string" && !/toolrack/i.test($schema)) || /\.toml$/i.test(file ?? "");
   if (foreign && !Object.values(entries).some((value) => looksLikeServer(value) || holdsServers(value))) {
-    ledger.warn([], "holds no MCP servers");
+    diagnostics.warn([], "holds no MCP servers");
     return {};
   }
   const servers = Object.entries(entries).filter(([name, value]) => {
     if (looksLikeServer(value) || !holdsServers(value)) return true;
-    ledger.fault([name], `is not a known place for servers.${didYouMean(name, WRAPPERS) || ' Use "servers".'}`);
+    diagnostics.fault([name], `is not a known place for servers.${didYouMean(name, WRAPPERS) || ' Use "servers".'}`);
     return false;
   });
   return Object.fromEntries(servers);
 }
 
 /** Our own top-level settings in another client's file. The rest is that client's business. */
-function ownSettings(root: Fields, at: Path, dialect: Dialect, ledger: Ledger): Fields {
+function ownSettings(root: Fields, at: Path, dialect: Dialect, diagnostics: Diagnostics): Fields {
   for (const other of WRAPPERS) {
     if (other !== at[0] && wrapper(root, other) && Object.keys(root[other] ?? {}).length > 0) {
-      ledger.fault([], `has servers under both "${at[0]}" and "${other}"; keep them under one`);
+      diagnostics.fault([], `has servers under both "${at[0]}" and "${other}"; keep them under one`);
     }
   }
   for (const setting of dialect.foreign?.unread ?? []) {
     if (Object.keys(root[setting] ?? {}).length > 0)
-      ledger.warn([setting], "is not read, so its servers are left out.");
+      diagnostics.warn([setting], "is not read, so its servers are left out.");
   }
   if (root.middleware !== undefined) {
-    ledger.fault(["middleware"], "runs code, so only Toolrack's own format can name it. Move it to a toolrack.yaml");
+    diagnostics.fault(
+      ["middleware"],
+      "runs code, so only Toolrack's own format can name it. Move it to a toolrack.yaml",
+    );
   }
   const own = Object.fromEntries(Object.entries(root).filter(([field]) => TOP_LEVEL_FIELDS.includes(field)));
   if (dialect !== codex || !isFields(own.agents)) return own;

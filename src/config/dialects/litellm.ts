@@ -20,10 +20,10 @@ function pieces(text: string): Piece[] {
 }
 
 /** For `basic`, the file holds `user:password`, and the header its base64. */
-function encoded(secret: string, path: Path, { variables, ledger }: Context): string {
+function encoded(secret: string, path: Path, { variables, diagnostics }: Context): string {
   const plain = variables.value(pieces(secret), path);
   if (typeof plain === "string") return Buffer.from(plain).toString("base64");
-  ledger.unresolved(
+  diagnostics.unresolved(
     path,
     "Toolrack's format cannot encode a variable for basic auth. Use this file with --config instead",
   );
@@ -54,7 +54,7 @@ export const litellm: Dialect = {
 
 function narrow(written: Fields, context: ServerContext): Fields {
   const { allowed_params, pinned_tools, available_on_public_internet, ...entry } = written;
-  const { name, root, ledger, path } = context;
+  const { name, root, diagnostics, path } = context;
   // LiteLLM takes a tool's name with or without `server-` before it.
   const prefixes = [name, entry.alias].flatMap((one) => (typeof one === "string" ? [`${one}-`] : []));
   const spellings = (tool: unknown): unknown[] => [
@@ -70,7 +70,7 @@ function narrow(written: Fields, context: ServerContext): Fields {
   const limits = allowed_params ?? {};
   for (const [tool, params] of Object.entries(isFields(limits) ? limits : { "*": undefined })) {
     if (!Array.isArray(params) || params.some((param) => typeof param !== "string"))
-      ledger.restate([...path, "allowed_params"], "must give each tool a list of arguments");
+      diagnostics.restate([...path, "allowed_params"], "must give each tool a list of arguments");
     else {
       context.carried.push({
         tools: spellings(tool).map((one) => `${name}:${one}`),

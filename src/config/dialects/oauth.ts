@@ -8,7 +8,7 @@ const ISSUER_PINS = ["token_url", "auth_server_metadata_url"];
 
 /** Other clients write `clientId`, `clientSecret`, `callbackPort`, and `scope` or `scopes`. */
 export function translateOAuth(written: unknown, context: ServerContext): unknown {
-  const { ledger, path } = context;
+  const { diagnostics, path } = context;
   if (!isFields(written)) return written === false ? false : undefined;
   const { enabled, ...settings } = written;
   if (enabled === false) return false;
@@ -20,7 +20,7 @@ export function translateOAuth(written: unknown, context: ServerContext): unknow
     if (hasUnboundSecret && ISSUER_PINS.includes(field)) {
       const cause = `"${name}" says where the client secret may go, and Toolrack does not read it`;
       withhold(context, "oauth", cause, 'Add "issuer" beside it, with the authorization server\'s address.');
-    } else ledger.warn([...path, "oauth", name], "is not applied by Toolrack.");
+    } else diagnostics.warn([...path, "oauth", name], "is not applied by Toolrack.");
     return [];
   });
   return entries.length > 0 ? Object.fromEntries(entries) : undefined;

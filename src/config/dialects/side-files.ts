@@ -13,11 +13,11 @@ export interface SideFile {
 }
 
 /** Those that exist. One that cannot be read is a fault, since it may hold a denial. */
-export async function readSideFiles(paths: readonly string[], { file, ledger }: Context): Promise<SideFile[]> {
+export async function readSideFiles(paths: readonly string[], { file, diagnostics }: Context): Promise<SideFile[]> {
   const found: SideFile[] = [];
   for (const path of new Set(paths)) {
     if (path === file) continue;
-    ledger.sideFiles.add(path);
+    diagnostics.sideFiles.add(path);
     if (!existsSync(path)) continue;
     try {
       const read = await readTextFile(path);
@@ -26,15 +26,15 @@ export async function readSideFiles(paths: readonly string[], { file, ledger }: 
       if (!isFields(data)) throw new Error(`${path} must hold an object`);
       found.push({ path, data });
     } catch (error) {
-      ledger.fault([], `a file that may restrict these servers must be mended first: ${messageOf(error)}`);
+      diagnostics.fault([], `a file that may restrict these servers must be mended first: ${messageOf(error)}`);
     }
   }
   return found;
 }
 
 /** The files of a folder to which a client lets anyone add one. The folder is followed too, to see a new file. */
-export function filesIn(folder: string, ending: string, { ledger }: Context): string[] {
-  ledger.sideFiles.add(folder);
+export function filesIn(folder: string, ending: string, { diagnostics }: Context): string[] {
+  diagnostics.sideFiles.add(folder);
   try {
     return readdirSync(folder).flatMap((name) => (name.endsWith(ending) ? [join(folder, name)] : []));
   } catch {
@@ -58,9 +58,14 @@ export function textsAt(settings: Fields, setting: string, context: ServerContex
 }
 
 /** Each server finds the same fault, and it is listed once. */
-export function faultIn(settings: Fields, setting: string, { ledger, sides }: ServerContext, message: string): void {
+export function faultIn(
+  settings: Fields,
+  setting: string,
+  { diagnostics, sides }: ServerContext,
+  message: string,
+): void {
   const side = sides.find(({ data }) => data === settings);
-  ledger.restate(setting.split("."), side ? `in ${side.path}, ${message}` : message);
+  diagnostics.restate(setting.split("."), side ? `in ${side.path}, ${message}` : message);
 }
 
 export function textOr(value: unknown, otherwise: string): string {

@@ -23,7 +23,7 @@ export function rulesAfter(prefix: string, glob: string, effect: Effect): ToolRu
 /** A word that is not in the table is a fault, since it may be a mistyped denial. */
 export function effectOf(word: unknown, table: ReadonlyMap<unknown, Effect>, setting: string, context: ServerContext) {
   const effect = table.get(word);
-  if (!effect) context.ledger.fault(context.path, `${setting} must be one of ${[...table.keys()].join(", ")}`);
+  if (!effect) context.diagnostics.fault(context.path, `${setting} must be one of ${[...table.keys()].join(", ")}`);
   return effect ?? "deny";
 }
 
@@ -38,7 +38,7 @@ export function withToolRules(
   context: ServerContext,
 ): Fields {
   if (all.some(({ glob }) => glob.length > LONGEST_GLOB)) {
-    context.ledger.fault(context.path, `a rule about its tools is over ${LONGEST_GLOB} characters long`);
+    context.diagnostics.fault(context.path, `a rule about its tools is over ${LONGEST_GLOB} characters long`);
     return entry;
   }
   const start = all.findLastIndex(({ glob }) => glob === "*");
@@ -52,7 +52,7 @@ export function withToolRules(
     names.filter((name) => rules.findLast(({ glob }) => matchesGlob(glob, name))?.effect === effect);
 
   for (const glob of usual === "allow" ? [] : [...partial("allow"), ...(usual === "deny" ? partial("ask") : [])]) {
-    context.ledger.warn(context.path, `"${glob}" in ${setting} opens no tool here; name each tool in full`);
+    context.diagnostics.warn(context.path, `"${glob}" in ${setting} opens no tool here; name each tool in full`);
   }
   const asked = usual === "ask" ? ["*"] : [...named("ask"), ...partial("ask")];
   const unasked = named("allow").filter((name) => asked.some((glob) => matchesGlob(glob, name)));

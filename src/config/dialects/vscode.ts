@@ -43,15 +43,15 @@ const SANDBOX_LISTS = {
 
 /** VS Code's `sandbox` counts only with `sandboxEnabled`. One in our own form always does. */
 function withSandbox({ sandboxEnabled, ...entry }: Fields, context: ServerContext): Fields {
-  const { root, path, variables, env, ledger } = context;
+  const { root, path, variables, env, diagnostics } = context;
   const own = entry.sandbox ?? {};
   const isTheirs =
     isFields(own) && Object.entries(own).every(([key, value]) => key in SANDBOX_LISTS && isFields(value));
   if (typeof (sandboxEnabled ?? false) !== "boolean")
-    ledger.fault([...path, "sandboxEnabled"], "must be true or false");
+    diagnostics.fault([...path, "sandboxEnabled"], "must be true or false");
   if (!sandboxEnabled) return isTheirs && Object.keys(own).length > 0 ? { ...entry, sandbox: undefined } : entry;
   if (!isTheirs) {
-    ledger.fault([...path, "sandbox"], "is not in VS Code's form; to use Toolrack's, delete \"sandboxEnabled\"");
+    diagnostics.fault([...path, "sandbox"], "is not in VS Code's form; to use Toolrack's, delete \"sandboxEnabled\"");
     return entry;
   }
 

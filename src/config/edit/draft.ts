@@ -1,10 +1,10 @@
 import { basename, dirname, extname } from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import { messageOf, ToolrackError } from "../../errors/index.ts";
+import { Diagnostics } from "../diagnostics.ts";
 import { translate } from "../dialects/index.ts";
 import { looksLikeServer } from "../dialects/toolrack.ts";
 import { type Fields, isFields } from "../document.ts";
-import { Ledger } from "../ledger.ts";
 import { readConfigText } from "../load.ts";
 import type { Config, Environment } from "../model.ts";
 import { parseText } from "../syntax/index.ts";
@@ -67,8 +67,8 @@ async function wrapperOf(data: unknown, file: string, env: Environment): Promise
     // Rusty Bot reads no wrapper, so its file stays bare even while it is empty.
     return basename(file) === "mcp-servers.json" ? undefined : "servers";
   }
-  const ledger = new Ledger();
-  const context = { file, folder: dirname(file), env, ledger, variables: keptVariables(ledger) };
+  const diagnostics = new Diagnostics();
+  const context = { file, folder: dirname(file), env, diagnostics, variables: keptVariables(diagnostics) };
   const { literal, origin } = await translate(data, context);
   const [wrapper] = origin(["servers"]);
   const isBare = wrapper === undefined && (Object.values(entries).some(looksLikeServer) || $schema === undefined);

@@ -3,7 +3,7 @@ import { type Finding, fieldName, type Path } from "./document.ts";
 import { StampedFiles } from "./stamp.ts";
 
 /** What is noticed while a config is read. Paths are those of our own format: `["servers", NAME, ...]`. */
-export class Ledger {
+export class Diagnostics {
   readonly faults: Finding[] = [];
   readonly warnings: Finding[] = [];
   readonly secrets = new Set<string>();
