@@ -86,3 +86,16 @@ describe("the planning agent", () => {
     expect(model.bodies[1].messages.at(-1).content).toMatchObject([{ type: "tool_result", is_error: true }]);
   });
 });
+
+describe("the middleware example", () => {
+  it("changes a read and repeats it from its cache, while the rule and the grant still refuse", async () => {
+    const run = await runExample("middleware/run.mjs");
+    expect(run).toMatchObject({ code: 0, leftOver: [] });
+    const [changed, cached, ruled, ungranted] = run.stdout.split("\n# ").slice(1);
+    expect(changed).toMatch(/"todo"}\n +record +read_text_file allow ok\n1\. Buy milk\.\n2\. /);
+    expect(cached).toMatch(/cache +answers without the server.*\n1\. Buy milk\./s);
+    expect(ruled).toContain("read_text_file deny rule_denied");
+    expect(ungranted).toContain("write_file deny not_granted");
+    expect(run.stderr).toBe("  trace   agent reader calls fs:read_text_file\n".repeat(3));
+  });
+});
