@@ -3,8 +3,7 @@ import { chmodSync, existsSync, lstatSync, readdirSync, readFileSync, statSync, 
 import { join } from "node:path";
 import { describe, expect, it } from "vitest";
 import { parse } from "yaml";
-import { addServers, removeServer } from "../src/config/edit/index.ts";
-import { fileToEdit } from "../src/config/edit/target.ts";
+import { addServers, fileToEdit, removeServer } from "../src/config/edit/index.ts";
 import { loadConfig } from "../src/config/load.ts";
 import { CLI, runCli } from "./support/cli.ts";
 import { scratch } from "./support/scratch.ts";

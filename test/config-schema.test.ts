@@ -4,8 +4,8 @@ import fc from "fast-check";
 import { expect, it } from "vitest";
 import { stringify } from "yaml";
 import { canMatchServer, matchesGlob } from "../src/config/glob.ts";
-import { jsonSchema } from "../src/config/json-schema.ts";
 import { loadConfig, readConfigText } from "../src/config/load.ts";
+import { jsonSchema } from "../src/config/schema.ts";
 import { ToolrackError } from "../src/errors/index.ts";
 
 const shipped = JSON.parse(readFileSync(new URL("../schema/toolrack.schema.json", import.meta.url), "utf8"));

@@ -1,9 +1,8 @@
 import { join } from "node:path";
 import { describe, expect, it } from "vitest";
-import { findConfigFile, LOCAL_FILES } from "../src/config/find.ts";
+import { LARGEST_FILE } from "../src/config/files.ts";
+import { findConfigFile, LOCAL_FILES, Trust } from "../src/config/find.ts";
 import { loadConfig, readConfigText } from "../src/config/load.ts";
-import { LARGEST_FILE } from "../src/config/text-file.ts";
-import { Trust } from "../src/config/trust.ts";
 import { scratch } from "./support/scratch.ts";
 
 const load = (config, env = {}, cwd = undefined) => loadConfig({ config, env, cwd });

@@ -5,7 +5,7 @@ import fc from "fast-check";
 import { expect, it, onTestFinished } from "vitest";
 import { parse, parseAllDocuments } from "yaml";
 import { loadConfig } from "../src/config/load.ts";
-import { DNS_LABEL, objectName } from "../src/stack/kubernetes/names.ts";
+import { DNS_LABEL, objectName } from "../src/stack/kubernetes/cluster.ts";
 import { CLI, runCli } from "./support/cli.ts";
 import { testGateway } from "./support/gateway.ts";
 import { modernServer } from "./support/http-servers.ts";

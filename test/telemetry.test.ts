@@ -1,7 +1,7 @@
 import { SpanKind, trace } from "@opentelemetry/api";
 import { BasicTracerProvider, InMemorySpanExporter, SimpleSpanProcessor } from "@opentelemetry/sdk-trace-base";
 import { describe, expect, it, onTestFinished } from "vitest";
-import { streamLogger } from "../src/log/stream.ts";
+import { streamLogger } from "../src/log/writers.ts";
 import { CallCounts, MAX_TOOLS_PER_SERVER } from "../src/telemetry/call-counts.ts";
 import { traceContextIn } from "../src/telemetry/context.ts";
 import { protocolAskedFor } from "../src/telemetry/export.ts";

@@ -3,12 +3,11 @@
 import { basename, dirname, isAbsolute, join, normalize, sep } from "node:path";
 import { unescape as percentDecode } from "node:querystring";
 import { fileURLToPath } from "node:url";
-import { LOCAL_FILES } from "../config/find.ts";
+import { LOCAL_FILES, Trust } from "../config/find.ts";
 import { userHome } from "../config/home.ts";
 import type { Config, StdioServer } from "../config/model.ts";
 import { PACKAGE_ROOT } from "../config/package.ts";
 import { locate, type Place, placesOf, READINGS } from "../config/real-path.ts";
-import { Trust } from "../config/trust.ts";
 import { isObject, type JsonObject } from "../json/value.ts";
 import { guardedBy } from "../upstream/sandbox/guarded.ts";
 import { childEnvironment } from "../upstream/stdio/environment.ts";

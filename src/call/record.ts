@@ -2,14 +2,12 @@
 
 import { Globs } from "../config/glob.ts";
 import type { AuditConfig, Mode } from "../config/model.ts";
-import type { ErrorCode } from "../errors/index.ts";
-import { messageOf, ToolrackError } from "../errors/index.ts";
-import { jsonOf } from "../json/memo.ts";
+import { type ErrorCode, messageOf, ToolrackError } from "../errors/index.ts";
+import { jsonOf } from "../json/exact.ts";
 import type { JsonObject } from "../json/value.ts";
 import { NOBODY } from "../policy/grant.ts";
 import { openSpan } from "../telemetry/spans.ts";
-import type { Call, Next } from "./call.ts";
-import { idOf, serverNameOf } from "./call.ts";
+import { type Call, idOf, type Next, serverNameOf } from "./call.ts";
 import type { Runtime } from "./runtime.ts";
 import { wholeResults } from "./shape.ts";
 

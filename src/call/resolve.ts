@@ -3,8 +3,7 @@
 import type { Catalog, Entry } from "../catalog/catalog.ts";
 import { exposedName, prefixOf } from "../catalog/exposed-name.ts";
 import { serverOf, toolId } from "../catalog/id.ts";
-import { ToolrackError } from "../errors/index.ts";
-import { didYouMean } from "../errors/suggest.ts";
+import { didYouMean, ToolrackError } from "../errors/index.ts";
 import type { Principal } from "../policy/grant.ts";
 import { isOffered, mayUse, subjectOf, whyNotUse } from "../policy/policy.ts";
 import { catalogOf } from "../servers/pool.ts";
@@ -20,8 +19,7 @@ import {
 import { unavailable } from "../upstream/send.ts";
 import type { Supervisor } from "../upstream/supervisor.ts";
 import { waitFor } from "../upstream/wait.ts";
-import type { Call, CallEnvironment, OfferTarget } from "./call.ts";
-import { isList, refusal } from "./call.ts";
+import { type Call, type CallEnvironment, isList, type OfferTarget, refusal } from "./call.ts";
 import type { Runtime } from "./runtime.ts";
 
 /** `server:tool` or a bare name, as people write it; the pair; or `server__tool`, as models see it. */

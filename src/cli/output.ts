@@ -1,3 +1,6 @@
+import { stringifyJson } from "../json/exact.ts";
+import { head } from "../outputs/characters.ts";
+
 /** Results go to stdout. */
 export function print(text: string): void {
   process.stdout.write(text.endsWith("\n") ? text : `${text}\n`);
@@ -6,6 +9,10 @@ export function print(text: string): void {
 /** Warnings, progress and errors go to stderr. */
 export function tell(text: string): void {
   process.stderr.write(`${visible(text)}\n`);
+}
+
+export function warn(warnings: readonly string[]): void {
+  for (const warning of warnings) tell(`warning: ${warning}`);
 }
 
 /** Control characters in text from a server or a file could rewrite the terminal, so they are spelled out. */
@@ -36,4 +43,32 @@ export function quoted(word: string): string {
 
 export function plural(count: number, noun: string): string {
   return `${count} ${noun}${count === 1 ? "" : "s"}`;
+}
+
+export const DEFAULT_MAX_OUTPUT_CHARS = 20_000;
+
+const WAY_OUT = "--max-output-chars 0 shows all";
+
+/**
+ * Cuts a listing, which can be asked for again at no risk. A result is cut by the pipeline, which keeps the whole.
+ * A limit of 0 is none.
+ */
+export function cutText(text: string, limit: number): string {
+  if (limit === 0 || text.length <= limit) return text;
+  const kept = head(text, limit);
+  return `${kept}\n[output truncated: ${kept.length} of ${text.length} characters; ${WAY_OUT}]`;
+}
+
+/** Over the limit, the start of the JSON text becomes a string in an object that says so. */
+export function cutJson(value: unknown, limit = 0): string {
+  const text = stringifyJson(value, 2);
+  if (limit === 0 || text.length <= limit) return text;
+  const compact = stringifyJson(value);
+  if (compact.length <= limit) return compact;
+  return stringifyJson({
+    truncated: true,
+    total_chars: compact.length,
+    note: WAY_OUT,
+    preview: head(compact, limit),
+  });
 }

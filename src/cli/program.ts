@@ -1,24 +1,16 @@
 import { Command } from "commander";
 import { VERSION } from "../config/package.ts";
-import { declareAdminCommands } from "./declare/admin.ts";
+import { declareAdminCommands, declareStoreCommands } from "./declare/admin.ts";
 import { declareConfigCommands } from "./declare/config.ts";
-import { declareExplain } from "./declare/explain.ts";
 import { declareGatewayCommands } from "./declare/gateway.ts";
-import { declareLock } from "./declare/lock.ts";
-import { declareLoginCommands } from "./declare/login.ts";
-import { declareRunCommand } from "./declare/run.ts";
 import { declareStackCommands } from "./declare/stack.ts";
-import { declareStoreCommands } from "./declare/store.ts";
-import { declareToolCommands } from "./declare/tools.ts";
+import { declarePolicyCommands, declareToolCommands } from "./declare/tools.ts";
 
 const DECLARATIONS = [
   declareToolCommands,
-  declareExplain,
-  declareLock,
+  declarePolicyCommands,
   declareConfigCommands,
-  declareLoginCommands,
   declareGatewayCommands,
-  declareRunCommand,
   declareAdminCommands,
   declareStoreCommands,
   declareStackCommands,

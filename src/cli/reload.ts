@@ -1,7 +1,7 @@
 import { loadMiddleware } from "../call/middleware.ts";
 import type { Runtime } from "../call/runtime.ts";
+import { PIPE, stampOf } from "../config/files.ts";
 import type { Config } from "../config/model.ts";
-import { PIPE, stampOf } from "../config/stamp.ts";
 import { watchConfig, watchFiles } from "../config/watch.ts";
 import { messageOf } from "../errors/index.ts";
 import type { Gateway } from "../gateway/context.ts";

@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import { type Finding, fieldName, type Path } from "./document.ts";
-import { StampedFiles } from "./stamp.ts";
+import { StampedFiles } from "./files.ts";
 
 /** What is noticed while a config is read. Paths are those of our own format: `["servers", NAME, ...]`. */
 export class Diagnostics {

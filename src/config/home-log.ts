@@ -1,6 +1,6 @@
 import { join } from "node:path";
-import { fileLogger } from "../log/file.ts";
 import type { Logger } from "../log/logger.ts";
+import { fileLogger } from "../log/writers.ts";
 import { toolrackHome } from "./home.ts";
 
 export function homeLogger(): Logger {

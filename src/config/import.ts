@@ -1,13 +1,12 @@
 import { dirname, resolve } from "node:path";
-import { ToolrackError } from "../errors/index.ts";
-import { didYouMean } from "../errors/suggest.ts";
+import { didYouMean, ToolrackError } from "../errors/index.ts";
 import { Diagnostics } from "./diagnostics.ts";
 import type { Finding } from "./document.ts";
 import { onServer } from "./glob.ts";
 import { resolvePath } from "./home.ts";
 import type { Environment } from "./model.ts";
+import type { RuleInput } from "./policy.ts";
 import { readConfigFile, readDocument } from "./read.ts";
-import type { RuleInput } from "./rules.ts";
 import type { ServerInput } from "./schema/server.ts";
 import type { AgentInput, ConfigInput } from "./schema.ts";
 import { parseText } from "./syntax/index.ts";

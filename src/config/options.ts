@@ -1,11 +1,9 @@
 /** Checks for what a JavaScript caller may pass in spite of the types. */
 
-import { ToolrackError } from "../errors/index.ts";
-import { didYouMean } from "../errors/suggest.ts";
+import { didYouMean, ToolrackError } from "../errors/index.ts";
 import { isObject } from "../json/value.ts";
-import { LONGEST_TIMEOUT_SECONDS } from "./defaults.ts";
 import { canMatchServer, LONGEST_GLOB } from "./glob.ts";
-import type { Config, Mode } from "./model.ts";
+import { type Config, LONGEST_TIMEOUT_SECONDS, type Mode } from "./model.ts";
 
 export function checkMode(mode: unknown): Mode {
   if (mode === "plan" || mode === "act") return mode;

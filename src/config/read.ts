@@ -1,5 +1,4 @@
 import { ToolrackError } from "../errors/index.ts";
-import { reviewAgents } from "./agents.ts";
 import type { Context } from "./dialects/dialect.ts";
 import { translate } from "./dialects/index.ts";
 import {
@@ -12,11 +11,10 @@ import {
   type Position,
   placeName,
 } from "./document.ts";
-import { reviewServers } from "./review.ts";
-import { reviewRules } from "./rules.ts";
+import { readTextFile } from "./files.ts";
+import { reviewAgents, reviewRules } from "./policy.ts";
+import { reviewServers, schemaFaults } from "./review.ts";
 import type { ConfigInput } from "./schema.ts";
-import { readTextFile } from "./text-file.ts";
-import { schemaFaults } from "./validate.ts";
 
 /** Finding a place takes a pass over the file, so listing thousands would take minutes. */
 const MOST_FINDINGS = 100;

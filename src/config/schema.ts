@@ -1,5 +1,5 @@
 import * as z from "zod";
-import { DEFAULT_APPROVAL_EXPIRY_SECONDS, DEFAULT_APPROVAL_WAIT_SECONDS, DEFAULT_RETENTION_DAYS } from "./defaults.ts";
+import { DEFAULT_APPROVAL_EXPIRY_SECONDS, DEFAULT_APPROVAL_WAIT_SECONDS, DEFAULT_RETENTION_DAYS } from "./model.ts";
 import { server, serverName } from "./schema/server.ts";
 import { fields, filled, globs, headerValue, reference, seconds, toolNames, url } from "./schema/values.ts";
 
@@ -97,3 +97,8 @@ export const TOP_LEVEL_FIELDS = Object.keys(configSchema.shape);
 /** Toolrack's own format. */
 export type ConfigInput = z.input<typeof configSchema>;
 export type AgentInput = z.input<typeof agent>;
+
+/** Draft 7 is the one that editors support best. */
+export function jsonSchema(): object {
+  return z.toJSONSchema(configSchema, { io: "input", target: "draft-7" });
+}

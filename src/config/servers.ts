@@ -1,18 +1,19 @@
+import type { Diagnostics } from "./diagnostics.ts";
+import { isFields, type Path } from "./document.ts";
+import { readTextFile } from "./files.ts";
+import { resolvePath } from "./home.ts";
 import {
   DEFAULT_IDLE_TIMEOUT_SECONDS,
   DEFAULT_MAX_INSTANCES,
   DEFAULT_STARTUP_TIMEOUT_SECONDS,
   DEFAULT_TIMEOUT_SECONDS,
-} from "./defaults.ts";
-import type { Diagnostics } from "./diagnostics.ts";
-import type { Path } from "./document.ts";
-import { isFields } from "./document.ts";
-import { resolvePath } from "./home.ts";
-import type { Environment, OAuthSettings, ServerConfig } from "./model.ts";
+  type Environment,
+  type OAuthSettings,
+  type ServerConfig,
+} from "./model.ts";
 import type { ServerInput } from "./schema/server.ts";
 import { HEADER_VALUE, HEADER_VALUE_RULE, type SecretReference } from "./schema/values.ts";
 import { credentialsIn, isPlainlyNoSecret } from "./secrets.ts";
-import { readTextFile } from "./text-file.ts";
 
 export interface Surroundings {
   /** What relative paths start from. */

@@ -4,8 +4,8 @@ import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { expect, it, onTestFinished } from "vitest";
 import { scratch } from "../../test/support/scratch.ts";
+import { stampOf } from "./files.ts";
 import { loadConfig } from "./load.ts";
-import { stampOf } from "./stamp.ts";
 import { watchConfig } from "./watch.ts";
 
 it("sees an edit that was saved after the load and before the watch", async () => {

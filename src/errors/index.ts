@@ -1,3 +1,5 @@
+import { closest, distance } from "fastest-levenshtein";
+
 /** Every error that Toolrack raises, with its meaning. A test keeps docs/reference/errors.md in step. */
 export const ERROR_CODES = {
   usage: "A command or function was given something that it cannot use.",
@@ -56,4 +58,16 @@ export class ToolrackError extends Error {
 
 export function messageOf(thrown: unknown): string {
   return thrown instanceof Error ? thrown.message : String(thrown);
+}
+
+const LONGEST_TYPO = 200;
+const MOST_EDITS = 3;
+
+/** ` Did you mean X?` for a near miss, and nothing otherwise. It is only ever advice: no caller acts on it. */
+export function didYouMean(typed: string, known: Iterable<string>): string {
+  const candidates = [...known];
+  if (candidates.length === 0 || typed.length > LONGEST_TYPO) return "";
+  const nearest = closest(typed, candidates);
+  const edits = distance(typed.toLowerCase(), nearest.toLowerCase());
+  return edits <= Math.min(MOST_EDITS, Math.ceil(typed.length / 2)) ? ` Did you mean ${nearest}?` : "";
 }

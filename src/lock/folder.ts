@@ -3,8 +3,8 @@
 import { readdir } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { lock } from "proper-lockfile";
+import { readTextFile } from "../config/files.ts";
 import { readConfigText } from "../config/load.ts";
-import { readTextFile } from "../config/text-file.ts";
 import { messageOf, ToolrackError } from "../errors/index.ts";
 import { type Lockfile, sectionName, writeLockfile } from "./file.ts";
 import type { LockedServers } from "./form.ts";

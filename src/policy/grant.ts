@@ -3,8 +3,7 @@
 import type { Path } from "../config/document.ts";
 import { Globs } from "../config/glob.ts";
 import type { AgentConfig, Config, Mode, Rule } from "../config/model.ts";
-import { ToolrackError } from "../errors/index.ts";
-import { didYouMean } from "../errors/suggest.ts";
+import { didYouMean, ToolrackError } from "../errors/index.ts";
 
 /** Where something is set: a path in the config, or words for a place outside it. */
 export type Source = Path | string;

@@ -1,13 +1,10 @@
 import type { CallToolResult, Progress } from "@modelcontextprotocol/client";
 import { Catalog, type Entry } from "../catalog/catalog.ts";
-import type { InputSchema } from "../catalog/definition.ts";
-import { readDefinition } from "../catalog/definition.ts";
+import { type InputSchema, readDefinition } from "../catalog/definition.ts";
 import { toolId } from "../catalog/id.ts";
-import { DEFAULT_TIMEOUT_SECONDS } from "../config/defaults.ts";
-import type { Config, ServerConfig } from "../config/model.ts";
+import { type Config, DEFAULT_TIMEOUT_SECONDS, type ServerConfig } from "../config/model.ts";
 import { checkTimeout } from "../config/options.ts";
-import { messageOf, ToolrackError } from "../errors/index.ts";
-import { didYouMean } from "../errors/suggest.ts";
+import { didYouMean, messageOf, ToolrackError } from "../errors/index.ts";
 import { isObject, type JsonObject } from "../json/value.ts";
 import { isOffered, subjectOf } from "../policy/policy.ts";
 import type { RequestOptions } from "../upstream/requests.ts";

@@ -3,7 +3,7 @@
 import { serverOf, toolId } from "../catalog/id.ts";
 import type { Path } from "../config/document.ts";
 import { Globs } from "../config/glob.ts";
-import { didYouMean } from "../errors/suggest.ts";
+import { didYouMean } from "../errors/index.ts";
 import { OFFERS } from "../policy/policy.ts";
 import { withheldNames } from "./pool.ts";
 import type { ServerRegistry } from "./registry.ts";

@@ -1,11 +1,9 @@
 /** Which servers and tools exist for a caller. */
 
 import type { Catalog, Entry } from "../catalog/catalog.ts";
-import { ToolrackError } from "../errors/index.ts";
-import { didYouMean } from "../errors/suggest.ts";
+import { didYouMean, ToolrackError } from "../errors/index.ts";
 import type { Principal } from "../policy/grant.ts";
-import type { OfferKind } from "../policy/policy.ts";
-import { mayReach, mayUse, whyNotUseOffer } from "../policy/policy.ts";
+import { mayReach, mayUse, type OfferKind, whyNotUseOffer } from "../policy/policy.ts";
 import type { Supervisor } from "../upstream/supervisor.ts";
 import { catalogOf } from "./pool.ts";
 import type { ServerRegistry } from "./registry.ts";

@@ -1,7 +1,7 @@
 /** Reads what narrows an agent's access. A list that cannot match would leave open what it was meant to close. */
 import type { Path } from "../config/document.ts";
 import { LONGEST_GLOB, matchesGlob } from "../config/glob.ts";
-import { didYouMean } from "../errors/suggest.ts";
+import { didYouMean } from "../errors/index.ts";
 import { LONGEST_DNS_LABEL, sidecarAlias } from "./names.ts";
 import type { SourceFile } from "./source-file.ts";
 

@@ -1,9 +1,9 @@
 import { VERSION } from "../config/package.ts";
 import { toolGlobsFor } from "./access.ts";
 import type { AgentEntry, Configuration } from "./configuration.ts";
-import { AGENT_KEY_PATH } from "./layout.ts";
 import { networkName, sidecarAlias, sidecarService, toolsNetworkName } from "./names.ts";
 import {
+  AGENT_KEY_PATH,
   type Agent,
   GATEWAY_PORT,
   GATEWAY_SERVICE,
@@ -21,7 +21,7 @@ const INFRA_NETWORK = "infra-only";
 const GATEWAY_URL = `http://${GATEWAY_SERVICE}:${GATEWAY_PORT}`;
 
 /** What the stack sets in an agent's container, beside `OSS_CRS_NAME`. */
-export const GATEWAY_VARIABLES = {
+export const AGENT_VARIABLES = {
   TOOLRACK_URL: GATEWAY_URL,
   TOOLRACK_KEY_FILE: AGENT_KEY_PATH,
   OSS_CRS_LLM_API_URL: GATEWAY_URL,
@@ -69,7 +69,7 @@ function resourcesOf({ name, resources }: Pick<AgentEntry, "name" | "resources">
 
 function planAgent(entry: AgentEntry, sidecars: readonly Sidecar[], settings: Settings): Agent {
   const { name, mode, models, budget, image, entrypoint, command, user } = entry;
-  const environment = { ...entry.environment, OSS_CRS_NAME: name, ...GATEWAY_VARIABLES };
+  const environment = { ...entry.environment, OSS_CRS_NAME: name, ...AGENT_VARIABLES };
   const network = networkName(settings.name, name);
   return {
     name,

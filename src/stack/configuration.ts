@@ -2,7 +2,7 @@ import * as z from "zod";
 import { isFields } from "../config/document.ts";
 import type { Mode } from "../config/model.ts";
 import { TOP_LEVEL_FIELDS } from "../config/schema.ts";
-import { didYouMean } from "../errors/suggest.ts";
+import { didYouMean } from "../errors/index.ts";
 import { reviewToolGlobs } from "./access.ts";
 import * as kinds from "./fields.ts";
 import { INFRA, type Resources } from "./plan.ts";

@@ -1,6 +1,6 @@
 /** The kinds of value in a compose configuration and a registry. Each starts as text. */
 import * as z from "zod";
-import { LONGEST_TIMEOUT_SECONDS } from "../config/defaults.ts";
+import { LONGEST_TIMEOUT_SECONDS } from "../config/model.ts";
 
 export function matching(pattern: RegExp, rule: string): z.ZodString {
   return z.string(rule).regex(pattern, rule);

@@ -1,8 +1,7 @@
 /** Keeps the stack's own files out of the sidecars, through which an agent could read or rewrite them. */
 import { existsSync, realpathSync } from "node:fs";
 import { basename, dirname, isAbsolute, join, posix, relative, sep } from "node:path";
-import { KEYS_FOLDER } from "./layout.ts";
-import type { Mount, Plan } from "./plan.ts";
+import { KEYS_FOLDER, type Mount, type Plan } from "./plan.ts";
 
 type Places = Pick<Plan, "file" | "registry" | "out" | "modelsFile" | "servers">;
 

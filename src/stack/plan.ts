@@ -1,5 +1,7 @@
 /** The one plan that every renderer and the Docker driver read. It is checked, has its defaults, and holds no secret. */
 import type { Mode } from "../config/model.ts";
+import { ToolrackError } from "../errors/index.ts";
+import { IMAGE_REFERENCE } from "./fields.ts";
 
 export const GATEWAY_SERVICE = "toolrack-gateway";
 export const GATEWAY_PORT = 4000;
@@ -97,7 +99,7 @@ export interface ModelUpstream {
   readonly cli: string;
 }
 
-export interface Gateway {
+export interface GatewayPlan {
   readonly service: string;
   readonly image: string;
   readonly resources: Resources;
@@ -117,11 +119,49 @@ export interface Plan {
   readonly dockerRegistry?: string | undefined;
   /** Sidecars are on `infra` and `shared` only where the operator has asked for that, with `haveSidecars`. */
   readonly networks: { readonly infra: string; readonly shared: string; readonly haveSidecars: boolean };
-  readonly gateway: Gateway;
+  readonly gateway: GatewayPlan;
   readonly agents: readonly Agent[];
   /** Each server that some agent uses, once. */
   readonly servers: readonly Server[];
   readonly sidecars: readonly Sidecar[];
   /** A finished line each. */
   readonly warnings: readonly string[];
+}
+
+/** Files within the output folder. The gateway sees its own under `GATEWAY_FOLDER`, by the same names. */
+export const COMPOSE_FILE = "compose.yaml";
+export const GATEWAY_CONFIG_FILE = "gateway.yaml";
+export const ADMIN_KEY_FILE = "admin.key";
+export const KEYS_FOLDER = "keys";
+/** Names the configuration that the folder was rendered from. */
+export const OWNER_NOTE = ".rendered-from";
+export const REBUILD_FOLDER = "rebuild-out";
+/** Mounted where no source was named. */
+export const SOURCE_FOLDER = "target-source";
+
+export function keyFile(agent: string): string {
+  return `${KEYS_FOLDER}/${agent}.key`;
+}
+
+/** The Docker volume that has the gateway's store. Compose puts the stack's name before it. */
+export const HOME_VOLUME = "gateway-home";
+
+/** Paths within containers. */
+export const GATEWAY_FOLDER = "/etc/toolrack";
+export const GATEWAY_HOME = "/var/lib/toolrack";
+export const AGENT_KEY_PATH = "/run/secrets/toolrack.key";
+
+/** The tags that `prepare` makes. Every other image is pulled. */
+export function builtImages({ gateway, servers }: Plan): string[] {
+  return [gateway.image, ...servers.filter(({ build }) => build).map(({ image }) => image)];
+}
+
+/** Where `prepare --push` puts a built image. Nowhere, if `docker_registry` is `local`. */
+export function pushedAs({ dockerRegistry, file }: Plan, image: string): string | undefined {
+  if (!dockerRegistry || dockerRegistry === "local") return undefined;
+  const pushed = `${dockerRegistry.replace(/\/+$/, "")}/${image}`;
+  if (IMAGE_REFERENCE.test(pushed)) return pushed;
+  // Not quoted, since a pasted address may hold a password.
+  const rule = "must be local, or a host and a lowercase path with no scheme or login, such as registry.example/team";
+  throw new ToolrackError("config_invalid", `${file}  docker_registry: ${rule}`);
 }

@@ -1,8 +1,8 @@
 /** The checks that span entries, files and flags. */
 import { statSync } from "node:fs";
 import type { Path } from "../config/document.ts";
-import { didYouMean } from "../errors/suggest.ts";
-import { GATEWAY_VARIABLES } from "./build-plan.ts";
+import { didYouMean } from "../errors/index.ts";
+import { AGENT_VARIABLES } from "./build-plan.ts";
 import type { AgentEntry } from "./configuration.ts";
 import { exposure } from "./guarded.ts";
 import { LONGEST_DNS_LABEL, sidecarAlias, sidecarService } from "./names.ts";
@@ -63,7 +63,7 @@ export function reviewNames(file: SourceFile, agents: readonly AgentEntry[]): vo
 
 export function reviewVariables(file: SourceFile, agents: readonly AgentEntry[]): void {
   for (const { name, environment } of agents.filter(({ image }) => image)) {
-    for (const variable of ["OSS_CRS_NAME", ...Object.keys(GATEWAY_VARIABLES)]) {
+    for (const variable of ["OSS_CRS_NAME", ...Object.keys(AGENT_VARIABLES)]) {
       if (variable in environment) file.fault([name, "additional_env", variable], "is set by the stack; remove it");
     }
   }

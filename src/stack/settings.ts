@@ -3,13 +3,11 @@ import { isIP } from "node:net";
 import { basename, dirname, join, resolve } from "node:path";
 import { resolvePath } from "../config/home.ts";
 import type { Environment } from "../config/model.ts";
-import { ToolrackError } from "../errors/index.ts";
-import { didYouMean } from "../errors/suggest.ts";
+import { didYouMean, ToolrackError } from "../errors/index.ts";
 import type { AgentEntry } from "./configuration.ts";
 import { isHttpUrl, VARIABLE_NAME } from "./fields.ts";
-import { REBUILD_FOLDER } from "./layout.ts";
 import { projectName } from "./names.ts";
-import { type Gateway, INFRA } from "./plan.ts";
+import { type GatewayPlan, INFRA, type Plan, REBUILD_FOLDER } from "./plan.ts";
 
 /** The flags of `toolrack stack`, as typed. */
 export interface StackOptions {
@@ -37,7 +35,7 @@ export interface StackOptions {
 }
 
 /** The options with their defaults, and every path absolute. */
-export interface Settings extends Pick<Gateway, "publish" | "llm"> {
+export interface Settings extends Pick<GatewayPlan, "publish" | "llm"> {
   readonly name: string;
   readonly file: string;
   readonly registry: string;
@@ -111,7 +109,7 @@ function byAgent(
   return paths;
 }
 
-function readPublish(address: string, faults: string[]): Gateway["publish"] {
+function readPublish(address: string, faults: string[]): GatewayPlan["publish"] {
   const [, written = "localhost", digits] = /^(?:\[?(.+?)\]?:)?(\d+)$/.exec(address) ?? [];
   const host = written === "localhost" ? "127.0.0.1" : written;
   const port = Number(digits);
@@ -124,7 +122,7 @@ function readLlm(
   { llmUrl, llmKeyEnv, llmCli }: StackOptions,
   agents: readonly AgentEntry[],
   faults: string[],
-): Gateway["llm"] {
+): GatewayPlan["llm"] {
   // Neither value is quoted, since either may be a key that was pasted by mistake.
   if (
     llmKeyEnv !== undefined &&
@@ -142,4 +140,13 @@ function readLlm(
   // Where the stack runs no agent, OSS-CRS does, and its agents have libCRS.
   const cli = llmCli || (agents.some(({ image }) => image) ? "toolrack" : "libCRS mcp");
   return { url: llmUrl.replace(/(\/v1)?\/*$/, ""), keyEnv: llmKeyEnv, cli };
+}
+
+/** Which stack the flags mean, without reading its configuration, which may be broken or gone by now. */
+export function locateProject({ file, name, out }: StackOptions): Pick<Plan, "name" | "out" | "file"> {
+  const faults: string[] = [];
+  const path = name !== undefined && file === undefined ? join(process.cwd(), "compose.yaml") : findStackFile({ file });
+  const settings = readSettings({ ...(name !== undefined && { name }), out }, path, [], faults);
+  if (faults.length > 0) throw new ToolrackError("usage", faults.join("\n"));
+  return settings;
 }

@@ -11,8 +11,7 @@ import {
 } from "../config/document.ts";
 import { readConfigFile } from "../config/read.ts";
 import { parseText } from "../config/syntax/index.ts";
-import { ToolrackError } from "../errors/index.ts";
-import { didYouMean } from "../errors/suggest.ts";
+import { didYouMean, ToolrackError } from "../errors/index.ts";
 
 type Shape = Record<string, z.ZodType>;
 export type Values<S extends Shape> = { [Field in keyof S]?: z.output<S[Field]> };

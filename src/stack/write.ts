@@ -1,12 +1,10 @@
 import { existsSync, readFileSync } from "node:fs";
 import { chmod, mkdir, readdir, realpath, writeFile } from "node:fs/promises";
 import { dirname, join, relative, resolve } from "node:path";
+import { readTextFile, writeWhole } from "../config/files.ts";
 import { KEY_FORM, KEY_RULE, newSecret } from "../config/key-form.ts";
-import { readTextFile } from "../config/text-file.ts";
-import { writeWhole } from "../config/write-whole.ts";
 import { messageOf, ToolrackError } from "../errors/index.ts";
-import { ADMIN_KEY_FILE, KEYS_FOLDER, OWNER_NOTE } from "./layout.ts";
-import type { Plan } from "./plan.ts";
+import { ADMIN_KEY_FILE, KEYS_FOLDER, OWNER_NOTE, type Plan } from "./plan.ts";
 import type { Rendering } from "./render/index.ts";
 import { HEADER } from "./render/yaml.ts";
 

@@ -1,5 +1,4 @@
-import { LONGEST_TIMEOUT_SECONDS } from "../config/defaults.ts";
-import type { ServerConfig } from "../config/model.ts";
+import { LONGEST_TIMEOUT_SECONDS, type ServerConfig } from "../config/model.ts";
 import { Connection, type ConnectionContext } from "./connection.ts";
 import type { Link } from "./link.ts";
 import type { Guarded } from "./sandbox/guarded.ts";

@@ -3,7 +3,7 @@ import type { ClientCapabilities } from "@modelcontextprotocol/client";
 import type { ServerConfig } from "../config/model.ts";
 import { messageOf } from "../errors/index.ts";
 import type { JsonObject } from "../json/value.ts";
-import type { Lock } from "../lock/lock.ts";
+import type { Lock } from "../lock/file.ts";
 import { withFields } from "../log/logger.ts";
 import { connect } from "./connect.ts";
 import type { Connection } from "./connection.ts";

@@ -1,11 +1,9 @@
 import { stringifyJson } from "../../json/exact.ts";
 import { byCommand, cutOf, noteOn, withNote } from "../../outputs/note.ts";
 import type { Progress } from "../../rack/types.ts";
-import { type ArgumentFlags, readJsonArguments } from "../call/json-arguments.ts";
-import { buildArguments, splitPairs } from "../call/pairs.ts";
+import { type ArgumentFlags, buildArguments, readJsonArguments, splitPairs } from "../call/arguments.ts";
 import { resultText } from "../call/result-text.ts";
-import { DEFAULT_MAX_OUTPUT_CHARS } from "../cut.ts";
-import { print, printText, tell, visible } from "../output.ts";
+import { DEFAULT_MAX_OUTPUT_CHARS, print, printText, tell, visible } from "../output.ts";
 import { callerFlags, qualify, type ViewFlags, withView } from "../session.ts";
 
 interface CallFlags extends ViewFlags, ArgumentFlags {

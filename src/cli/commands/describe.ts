@@ -3,8 +3,7 @@ import { listed } from "../../catalog/listing.ts";
 import { typesOf } from "../../catalog/schema-types.ts";
 import { stringifyJson } from "../../json/exact.ts";
 import { isObject, type JsonObject } from "../../json/value.ts";
-import { cutJson, cutText } from "../cut.ts";
-import { print, visible } from "../output.ts";
+import { cutJson, cutText, print, visible } from "../output.ts";
 import { qualify, type ViewFlags, withView } from "../session.ts";
 
 export function describe(name: string, flags: ViewFlags): Promise<void> {

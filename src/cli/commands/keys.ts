@@ -2,7 +2,7 @@ import type { Mode } from "../../config/model.ts";
 import { ToolrackError } from "../../errors/index.ts";
 import type { GenerateResponse, KeyView, UpdateResponse } from "../../gateway/admin/schemas.ts";
 import { type AdminFlags, withAdmin } from "../admin-client.ts";
-import { plural, print, table, tell } from "../output.ts";
+import { plural, print, table, tell, warn } from "../output.ts";
 
 interface KeyFlags extends AdminFlags {
   readonly alias?: string;
@@ -19,7 +19,7 @@ interface KeyFlags extends AdminFlags {
 
 export async function createKey(flags: KeyFlags): Promise<void> {
   const created = await withAdmin(flags, (admin) => admin.post<GenerateResponse>("/key/generate", requestOf(flags)));
-  for (const warning of created.warnings) tell(`warning: ${warning}`);
+  warn(created.warnings);
   print(flags.json ? JSON.stringify(created, null, 2) : created.key);
   if (!flags.json) tell(`Created ${created.token}. The key is not shown again.`);
 }
@@ -45,7 +45,7 @@ export async function updateKey(key: string, flags: KeyFlags): Promise<void> {
     throw new ToolrackError("usage", "Name a setting to change, such as --mode plan. See toolrack keys update --help.");
   }
   const updated = await withAdmin(flags, (admin) => admin.post<UpdateResponse>("/key/update", { key, ...changes }));
-  for (const warning of updated.warnings) tell(`warning: ${warning}`);
+  warn(updated.warnings);
   print(flags.json ? JSON.stringify(updated, null, 2) : keyTable([updated]));
 }
 

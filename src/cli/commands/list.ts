@@ -2,8 +2,7 @@ import type { Tool } from "../../catalog/catalog.ts";
 import { listed } from "../../catalog/listing.ts";
 import { COUNTING_METHOD, type Cost, costByServer, costOf } from "../../catalog/tokens.ts";
 import { head } from "../../outputs/characters.ts";
-import { cutJson, cutText } from "../cut.ts";
-import { print, table, tell } from "../output.ts";
+import { cutJson, cutText, print, table, tell } from "../output.ts";
 import { type ViewFlags, withView } from "../session.ts";
 
 const SUMMARY_CHARS = 80;
@@ -16,7 +15,7 @@ export function list(flags: ViewFlags & { readonly tokens?: boolean }): Promise<
   });
 }
 
-export function printTools(tools: readonly Tool[], flags: ViewFlags, whenNone: string): void {
+function printTools(tools: readonly Tool[], flags: ViewFlags, whenNone: string): void {
   if (flags.json) print(cutJson(tools.map(listed), flags.maxOutputChars));
   else if (tools.length === 0) tell(whenNone);
   else print(cutText(table(tools.map((tool) => [tool.id, summary(tool)])), flags.maxOutputChars ?? 0));
@@ -36,4 +35,11 @@ function printCosts(tools: readonly Tool[], { json, maxOutputChars = 0 }: ViewFl
 function summary({ description }: Tool): string {
   const [sentence = ""] = description.trim().split(/(?<=\.)\s|\n/, 1);
   return sentence.length > SUMMARY_CHARS ? `${head(sentence, SUMMARY_CHARS - 1)}…` : sentence;
+}
+
+export function search(query: string, flags: ViewFlags & { readonly limit?: number }): Promise<void> {
+  return withView(flags, undefined, async (view) => {
+    const tools = await view.search(query, { limit: flags.limit, server: flags.server });
+    printTools(tools, flags, "No tool matches. Try other words, or toolrack list.");
+  });
 }

@@ -1,12 +1,10 @@
 import { toolId } from "../../catalog/id.ts";
 import { homeLogger } from "../../config/home-log.ts";
 import { loadConfig } from "../../config/load.ts";
-import { ToolrackError } from "../../errors/index.ts";
-import { didYouMean } from "../../errors/suggest.ts";
-import { type Difference, differences } from "../../lock/differences.ts";
+import { didYouMean, ToolrackError } from "../../errors/index.ts";
 import { type Lockfile, lockfilePath, readLockfile } from "../../lock/file.ts";
 import { exclusively, saveEntries } from "../../lock/folder.ts";
-import type { LockedServers } from "../../lock/form.ts";
+import { type Difference, differences, type LockedServers } from "../../lock/form.ts";
 import { scanForLock } from "../../servers/lock-scan.ts";
 import { print, tell } from "../output.ts";
 import { untilStopped } from "../signals.ts";

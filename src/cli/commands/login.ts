@@ -1,7 +1,7 @@
 import { spawn } from "node:child_process";
 import { createInterface, type Interface } from "node:readline";
 import { loadConfig } from "../../config/load.ts";
-import { type LoginOptions, logIn } from "../../upstream/oauth/login.ts";
+import { type LoginOptions, logIn, logOut } from "../../upstream/oauth/login.ts";
 import { print, tell, visible } from "../output.ts";
 import { sharedVault } from "../vault.ts";
 
@@ -38,4 +38,16 @@ function openBrowser(url: URL): void {
   spawn(command, [...args, url.href], { stdio: "ignore", detached: true })
     .on("error", () => tell("No browser could be opened. If yours is on another machine, use --no-browser."))
     .unref();
+}
+
+export async function logout(name: string, flags: { readonly config?: string }): Promise<void> {
+  const config = await loadConfig({ config: flags.config });
+  const { outcome, whyNotRevoked } = await logOut(config, name, sharedVault());
+  if (whyNotRevoked) tell(`warning: the tokens were not revoked, so they last until they expire: ${whyNotRevoked}`);
+  const messages = {
+    none: `There was no login to ${name}.`,
+    removed: `Logged out of ${name}.`,
+    revoked: `Logged out of ${name}, and revoked its tokens.`,
+  };
+  print(messages[outcome]);
 }

@@ -1,6 +1,5 @@
 import { byCommand } from "../../outputs/note.ts";
-import { DEFAULT_MAX_OUTPUT_CHARS } from "../cut.ts";
-import { print, printText, quoted } from "../output.ts";
+import { DEFAULT_MAX_OUTPUT_CHARS, print, printText, quoted } from "../output.ts";
 import { callerFlags, type ViewFlags, withView } from "../session.ts";
 
 interface OutputFlags extends ViewFlags {

@@ -5,7 +5,7 @@ import { ToolrackError } from "../../errors/index.ts";
 import { startGateway } from "../../gateway/gateway.ts";
 import { loadAdminKey } from "../../gateway/keys/admin-key.ts";
 import { toAll } from "../../log/logger.ts";
-import { streamLogger } from "../../log/stream.ts";
+import { streamLogger } from "../../log/writers.ts";
 import { storeLocation } from "../../store/location.ts";
 import { openStore } from "../../store/store.ts";
 import { exportSpans } from "../../telemetry/export.ts";

@@ -1,7 +1,6 @@
 import { createInterface } from "node:readline";
-import { configIn, findConfigFile, LOCAL_FILES, UntrustedConfig } from "../../config/find.ts";
+import { configIn, findConfigFile, LOCAL_FILES, Trust, UntrustedConfig } from "../../config/find.ts";
 import { resolvePath, toolrackHome } from "../../config/home.ts";
-import { Trust } from "../../config/trust.ts";
 import { ToolrackError } from "../../errors/index.ts";
 import { print, tell, visible } from "../output.ts";
 

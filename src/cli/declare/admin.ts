@@ -1,5 +1,6 @@
 import { type Command, Option } from "commander";
-import { modeOption, wholeNumber } from "./options.ts";
+import type { CopyFlags } from "../commands/store.ts";
+import { lazy, modeOption, wholeNumber } from "./options.ts";
 
 const KEY_NAMES = "its id, its alias or the key itself";
 
@@ -7,12 +8,12 @@ export function declareAdminCommands(program: Command): void {
   const keys = program.command("keys").description("manage the gateway's keys");
   withSettings(keys.command("create").description("make a key and print it, this once"))
     .option("--metrics", "a key that reads /metrics and nothing else")
-    .action(async (_, command: Command) => (await import("../commands/keys.ts")).createKey(command.optsWithGlobals()));
+    .action(lazy(async () => (await import("../commands/keys.ts")).createKey));
   keys
     .command("list")
     .description("list the keys, without their values")
     .option("--json", "print JSON")
-    .action(async (_, command: Command) => (await import("../commands/keys.ts")).listKeys(command.optsWithGlobals()));
+    .action(lazy(async () => (await import("../commands/keys.ts")).listKeys));
   withSettings(keys.command("update").description("change a key's settings").argument("<key>", KEY_NAMES))
     .addOption(
       new Option("--clear <settings...>", "remove settings").choices([
@@ -25,16 +26,12 @@ export function declareAdminCommands(program: Command): void {
         "rpm-limit",
       ]),
     )
-    .action(async (key: string, _, command: Command) =>
-      (await import("../commands/keys.ts")).updateKey(key, command.optsWithGlobals()),
-    );
+    .action(lazy(async () => (await import("../commands/keys.ts")).updateKey));
   keys
     .command("revoke")
     .description("end keys for good")
     .argument("<keys...>", `for each, ${KEY_NAMES}`)
-    .action(async (named: string[], _, command: Command) =>
-      (await import("../commands/keys.ts")).revokeKeys(named, command.optsWithGlobals()),
-    );
+    .action(lazy(async () => (await import("../commands/keys.ts")).revokeKeys));
 
   declareApprovals(program.command("approvals").description("decide the calls that the gateway holds for a person"));
 
@@ -52,7 +49,7 @@ export function declareAdminCommands(program: Command): void {
     .option("-n, --limit <count>", "how many rows", wholeNumber(1), 50)
     .option("-f, --follow", "go on printing new rows")
     .option("--json", "print a JSON object on each line")
-    .action(async (_, command: Command) => (await import("../commands/audit.ts")).audit(command.optsWithGlobals()));
+    .action(lazy(async () => (await import("../commands/audit.ts")).audit));
 }
 
 function declareApprovals(approvals: Command): void {
@@ -60,9 +57,7 @@ function declareApprovals(approvals: Command): void {
     .command("list")
     .description("show the pending requests, with all their arguments")
     .option("--json", "print JSON")
-    .action(async (_, command: Command) =>
-      (await import("../commands/approvals.ts")).listApprovals(command.optsWithGlobals()),
-    );
+    .action(lazy(async () => (await import("../commands/approvals.ts")).listApprovals));
   const decisions = [
     ["approve", "let a held call run, once"],
     ["deny", "refuse a held call, and tell its caller the reason"],
@@ -93,4 +88,22 @@ function withSettings(command: Command): Command {
 
 function readNames(text: string, earlier: string[] = []): string[] {
   return [...earlier, ...text.split(",").map((name) => name.trim())];
+}
+
+export function declareStoreCommands(program: Command): void {
+  const store = program.command("store").description("manage the gateway's store");
+  store
+    .command("configs")
+    .description("list the configs that have keys and audit rows of their own in the store")
+    .action(async () => (await import("../commands/store.ts")).listConfigs());
+  store
+    .command("claim")
+    .description("give this config the keys and audit rows that belong to none")
+    .action(lazy(async () => (await import("../commands/store.ts")).claim));
+  store
+    .command("copy")
+    .description("copy a SQLite store, whole, into an empty PostgreSQL database")
+    .option("--from <file>", "the SQLite file (default: the home's store)")
+    .option("--to <url>", "the database (default: TOOLRACK_DATABASE_URL)")
+    .action(async (flags: CopyFlags) => (await import("../commands/store.ts")).copy(flags));
 }

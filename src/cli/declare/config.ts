@@ -1,21 +1,19 @@
 import { type Command, Option } from "commander";
-import { readSeconds, repeated } from "./options.ts";
+import { lazy, readSeconds, repeated } from "./options.ts";
 
 export function declareConfigCommands(program: Command): void {
   program
     .command("check")
     .description("show how the config is read; starts nothing")
     .option("--json", "print JSON")
-    .action(async (_, command: Command) => (await import("../commands/check.ts")).check(command.optsWithGlobals()));
+    .action(lazy(async () => (await import("../commands/check.ts")).check));
 
   program
     .command("trust")
     .description("agree that a folder's config is used without being named")
     .argument("[file]", "the config; by default, that of this folder")
     .option("--revoke", "take the agreement back")
-    .action(async (file: string | undefined, _, command: Command) =>
-      (await import("../commands/trust.ts")).trust(file, command.optsWithGlobals()),
-    );
+    .action(lazy(async () => (await import("../commands/trust.ts")).trust));
 
   program
     .command("add")
@@ -35,17 +33,13 @@ export function declareConfigCommands(program: Command): void {
     .option("--read-only", "allow all of its tools in plan mode")
     .option("--plan-tool <tool>", "allow this tool in plan mode; repeatable", repeated)
     .option("--force", "replace a different server of that name")
-    .action(async (name: string, target: string[], _, command: Command) =>
-      (await import("../commands/add.ts")).add(name, target, command.optsWithGlobals()),
-    );
+    .action(lazy(async () => (await import("../commands/edit.ts")).add));
 
   program
     .command("remove")
     .description("remove a server from the config")
     .argument("<name>", "the server's name")
-    .action(async (name: string, _, command: Command) =>
-      (await import("../commands/remove.ts")).remove(name, command.optsWithGlobals()),
-    );
+    .action(lazy(async () => (await import("../commands/edit.ts")).remove));
 
   program
     .command("import")
@@ -53,7 +47,17 @@ export function declareConfigCommands(program: Command): void {
     .argument("<file>", "the file to read, which is left as it is")
     .option("--server <name>", "copy only this server; repeatable", repeated)
     .option("--force", "replace different servers of the same names")
-    .action(async (file: string, _, command: Command) =>
-      (await import("../commands/import.ts")).importFile(file, command.optsWithGlobals()),
-    );
+    .action(lazy(async () => (await import("../commands/edit.ts")).importFile));
+
+  program
+    .command("login")
+    .description("log in to a remote server with OAuth")
+    .argument("<server>", "its name in the config")
+    .option("--no-browser", "open no browser; paste the address where yours ends up")
+    .action(lazy(async () => (await import("../commands/login.ts")).login));
+  program
+    .command("logout")
+    .description("forget a server's OAuth tokens, and revoke them where that is offered")
+    .argument("<server>", "its name in the config")
+    .action(lazy(async () => (await import("../commands/login.ts")).logout));
 }

@@ -1,5 +1,5 @@
 import { type Command, Option } from "commander";
-import { modeOption, wholeNumber } from "./options.ts";
+import { lazy, modeOption, wholeNumber } from "./options.ts";
 
 export function declareGatewayCommands(program: Command): void {
   program
@@ -19,4 +19,14 @@ export function declareGatewayCommands(program: Command): void {
       if (stdio) await (await import("../commands/serve-stdio.ts")).serveOnStdio(command.optsWithGlobals());
       else await (await import("../commands/serve.ts")).serve(command.optsWithGlobals());
     });
+
+  program
+    .command("run")
+    .description("run a command with private servers, a gateway and a key")
+    .usage("[options] -- <command...>")
+    .argument("<command...>", "the program and its arguments")
+    .option("--agent <name>", "give it the tools of this agent of the config")
+    .addOption(modeOption())
+    .showHelpAfterError("Put -- before the command: toolrack run [options] -- COMMAND")
+    .action(lazy(async () => (await import("../commands/run.ts")).run));
 }

@@ -1,5 +1,12 @@
-/** The flags and value readers that several commands share. */
-import { InvalidArgumentError, Option } from "commander";
+/** What the declarations of several commands share. */
+import { type Command, InvalidArgumentError, Option } from "commander";
+
+/** An action that loads its command when it runs, and gives it the arguments and then the flags, global ones too. */
+export function lazy(load: () => Promise<(...args: never[]) => unknown>): (this: Command) => Promise<void> {
+  return async function () {
+    await Reflect.apply(await load(), undefined, [...this.processedArgs, this.optsWithGlobals()]);
+  };
+}
 
 export function modeOption(): Option {
   return new Option("--mode <mode>", "plan hides and refuses tools that may write").choices(["plan", "act"]);

@@ -7,11 +7,11 @@ export function declareStackCommands(program: Command): void {
     withStackFlags(stack.command(name).description(description));
 
   subcommand("check", "report every fault of the configuration and the registry").action(async (flags) =>
-    (await import("../commands/stack/check.ts")).check(flags),
+    (await import("../commands/stack.ts")).checkStack(flags),
   );
   subcommand("prepare", "build or pull each image")
     .option("--push", "also push the built ones to docker_registry")
-    .action(async (flags) => (await import("../commands/stack/prepare.ts")).prepare(flags));
+    .action(async (flags) => (await import("../commands/stack.ts")).prepare(flags));
   subcommand("render", "write the stack's files, without Docker")
     .addOption(
       new Option("--format <format>", "what to write").choices(["compose", "litellm", "kubernetes"]).default("compose"),
@@ -24,21 +24,21 @@ export function declareStackCommands(program: Command): void {
     .option("--source-claim <name>", "the claim that holds the source")
     .option("--build-claim <agent=name>", "the claim that holds an agent's build output; repeatable", repeated)
     .option("--rebuild-claim <name>", "the shared claim for rebuilds")
-    .action(async (flags) => (await import("../commands/stack/render.ts")).render(flags));
+    .action(async (flags) => (await import("../commands/stack.ts")).render(flags));
   subcommand("up", "start the stack, and wait for every sidecar's tools")
     .option("--timeout <seconds>", "how long to wait for them", readSeconds, 120)
-    .action(async (flags) => (await import("../commands/stack/up.ts")).up(flags));
+    .action(async (flags) => (await import("../commands/stack.ts")).up(flags));
   subcommand("down", "remove the stack's containers and networks").action(async (flags) =>
-    (await import("../commands/stack/down.ts")).down(flags),
+    (await import("../commands/stack-containers.ts")).down(flags),
   );
   subcommand("status", "show each container's state")
     .option("--json", "print JSON")
-    .action(async (flags) => (await import("../commands/stack/status.ts")).status(flags));
+    .action(async (flags) => (await import("../commands/stack.ts")).showStack(flags));
   subcommand("logs", "print the containers' logs")
     .argument("[services...]", "only these")
     .option("--follow", "keep printing")
     .option("--tail <lines>", "only the last lines of each", wholeNumber())
-    .action(async (services, flags) => (await import("../commands/stack/logs.ts")).logs({ ...flags, services }));
+    .action(async (services, flags) => (await import("../commands/stack-containers.ts")).logs({ ...flags, services }));
 }
 
 function withStackFlags(command: Command): Command {

@@ -1,6 +1,6 @@
-import type { Command } from "commander";
-import { DEFAULT_MAX_OUTPUT_CHARS } from "../cut.ts";
-import { argsFileOption, argsOption, modeOption, readSeconds, wholeNumber } from "./options.ts";
+import { type Command, Option } from "commander";
+import { DEFAULT_MAX_OUTPUT_CHARS } from "../output.ts";
+import { argsFileOption, argsOption, lazy, modeOption, readSeconds, wholeNumber } from "./options.ts";
 
 export function declareToolCommands(program: Command): void {
   declareOn(program);
@@ -9,40 +9,34 @@ export function declareToolCommands(program: Command): void {
     .command("status")
     .description("connect, and show each server's state")
     .option("--json", "print JSON")
-    .action(async (_, command: Command) => (await import("../commands/status.ts")).status(command.optsWithGlobals()));
+    .action(lazy(async () => (await import("../commands/status.ts")).status));
 }
 
 function declareOn(parent: Command): void {
   viewCommand(parent, "list", "list the tools, a line for each")
     .option("--tokens", "show what each server's tools cost a prompt")
-    .action(async (_, command: Command) => (await import("../commands/list.ts")).list(command.optsWithGlobals()));
+    .action(lazy(async () => (await import("../commands/list.ts")).list));
   viewCommand(parent, "search", "find the tools that fit a task, best first")
     .argument("<query...>", "a few words on the task")
     .option("--limit <count>", "at most this many (default: 10)", wholeNumber())
     .action(async (words: string[], _, command: Command) =>
-      (await import("../commands/search.ts")).search(words.join(" "), command.optsWithGlobals()),
+      (await import("../commands/list.ts")).search(words.join(" "), command.optsWithGlobals()),
     );
   viewCommand(parent, "describe", "show a tool's description and arguments")
     .argument("<tool>", "server:tool, or a bare name that only one server has")
-    .action(async (tool: string, _, command: Command) =>
-      (await import("../commands/describe.ts")).describe(tool, command.optsWithGlobals()),
-    );
+    .action(lazy(async () => (await import("../commands/describe.ts")).describe));
   viewCommand(parent, "call", "call a tool and print its result")
     .argument("<tool>", "server:tool, or a bare name that only one server has")
     .argument("[key=value...]", "arguments, read as the tool's schema types them")
     .addOption(argsOption())
     .addOption(argsFileOption())
     .option("--timeout <seconds>", "the deadline (default: the server's timeout_seconds)", readSeconds)
-    .action(async (tool: string, pairs: string[], _, command: Command) =>
-      (await import("../commands/call.ts")).call(tool, pairs, command.optsWithGlobals()),
-    );
+    .action(lazy(async () => (await import("../commands/call.ts")).call));
   viewCommand(parent, "output", "read more of a result that was cut")
     .argument("<id>", "from the note under the result")
     .option("--offset <count>", "where to begin", wholeNumber())
     .option("--grep <pattern>", "only the lines that match this regular expression")
-    .action(async (id: string, _, command: Command) =>
-      (await import("../commands/output.ts")).output(id, command.optsWithGlobals()),
-    );
+    .action(lazy(async () => (await import("../commands/output.ts")).output));
 }
 
 function viewCommand(parent: Command, name: string, description: string): Command {
@@ -55,4 +49,25 @@ function viewCommand(parent: Command, name: string, description: string): Comman
     .addOption(modeOption())
     .option("--json", "print JSON")
     .option("--max-output-chars <count>", limit, wholeNumber());
+}
+
+export function declarePolicyCommands(program: Command): void {
+  program
+    .command("explain")
+    .description("say what a call would meet, and which line decides it; calls nothing")
+    .argument("<tool>", "server:tool, or a bare name that only one server has")
+    .option("--agent <name>", "as this agent of the config")
+    .addOption(new Option("--key <alias>", "as this key of the gateway, by its alias or id").conflicts("agent"))
+    .addOption(modeOption())
+    .addOption(argsOption())
+    .addOption(argsFileOption())
+    .option("--json", "print JSON")
+    .action(lazy(async () => (await import("../commands/explain.ts")).explain));
+
+  program
+    .command("lock")
+    .description("write each tool's definition to toolrack.lock; a tool that then differs is withheld")
+    .option("--check", "write nothing; show the differences, and exit 1 if there are any")
+    .option("--server <name>", "only this server; the others keep their entries")
+    .action(lazy(async () => (await import("../commands/lock.ts")).lock));
 }

@@ -1,9 +1,8 @@
 import { type Fields, isFields } from "../document.ts";
 import type { Piece } from "../variables.ts";
-import type { Dialect, ServerContext } from "./dialect.ts";
+import { type Dialect, type ServerContext, wrapper } from "./dialect.ts";
 import { commonFields, extended, fromMilliseconds, withhold, withScopes } from "./entry.ts";
 import { type Effect, effectOf, type ToolRule, withToolRules } from "./tool-rules.ts";
-import { wrapper } from "./toolrack.ts";
 
 /** Codex's `config.toml`. It expands nothing, and has fields that name variables. */
 export const codex: Dialect = {

@@ -1,7 +1,9 @@
+import { basename, dirname, sep } from "node:path";
 import type { Diagnostics } from "../diagnostics.ts";
-import type { Fields, Path } from "../document.ts";
+import { type Fields, isFields, type Path, valueAt } from "../document.ts";
+import { userHome } from "../home.ts";
 import type { Environment } from "../model.ts";
-import type { RuleInput } from "../rules.ts";
+import type { RuleInput } from "../policy.ts";
 import type { Piece, Variables } from "../variables.ts";
 import type { SideFile } from "./side-files.ts";
 
@@ -42,4 +44,47 @@ export interface Dialect {
     /** Top-level settings that hold further servers, which are left out. */
     readonly unread?: readonly string[];
   };
+}
+
+export function looksLikeServer(value: unknown): boolean {
+  return isFields(value) && (typeof value.command === "string" || typeof value.url === "string");
+}
+
+/** The key's path, if it holds servers. In a bare map, a server may itself be named `servers` or `mcp`. */
+export function wrapper(root: unknown, ...path: string[]): string[] | undefined {
+  const value = valueAt(root, path);
+  return value === undefined || looksLikeServer(value) ? undefined : path;
+}
+
+/** The project's folder: clients keep their file in it, or in a dot folder such as `.vscode` just below. */
+export function workspaceFolder({ folder }: Context): string {
+  return basename(folder).startsWith(".") ? dirname(folder) : folder;
+}
+
+const PREDEFINED = new Map<string, (context: Context) => string>([
+  ["workspaceFolder", workspaceFolder],
+  ["workspaceFolderBasename", (context) => basename(workspaceFolder(context))],
+  ["userHome", ({ env }) => userHome(env)],
+  ["pathSeparator", () => sep],
+  ["/", () => sep],
+]);
+
+/** Splits text at a pattern with one group, and reads what the group holds. */
+export function piecesOf(text: string, pattern: RegExp, read: (inside: string) => Piece): Piece[] {
+  return text.split(pattern).flatMap((part, index) => (index % 2 ? [read(part)] : part ? [part] : []));
+}
+
+/** Reads each `${...}`. `variable` matches the forms that name a variable, with groups for the name and a default. */
+export function placeholders(text: string, variable: RegExp, context: Context): Piece[] {
+  return piecesOf(text, /\$\{([^{}]*)\}/, (inside) => {
+    const predefined = PREDEFINED.get(inside);
+    if (predefined) return predefined(context);
+    const [, name, fallback] = variable.exec(inside) ?? [];
+    if (name) return { variable: name, fallback };
+    const cause = inside.startsWith("input:")
+      ? "is a prompt that only VS Code can show"
+      : "is not a known variable form";
+    // What follows the name could be a default secret.
+    return { problem: `\${${/^(?:input:|env:)?[\w.-]*/.exec(inside)?.[0]}} ${cause}; write \${env:NAME}` };
+  });
 }

@@ -1,12 +1,11 @@
-import { didYouMean } from "../../errors/suggest.ts";
+import { parseEnv } from "node:util";
+import { didYouMean } from "../../errors/index.ts";
 import { type Fields, isFields, type Path } from "../document.ts";
+import { readTextFile } from "../files.ts";
 import { resolvePath } from "../home.ts";
-import { LOCAL_FIELDS, REMOTE_FIELDS, SERVER_FIELDS } from "../schema/server.ts";
-import type { Dialect, ServerContext } from "./dialect.ts";
+import { LOCAL_FIELDS, OAUTH_FIELDS, REMOTE_FIELDS, SERVER_FIELDS } from "../schema/server.ts";
+import { type Dialect, type ServerContext, workspaceFolder } from "./dialect.ts";
 import { extended, withhold } from "./entry.ts";
-import { readEnvFile } from "./env-file.ts";
-import { translateOAuth } from "./oauth.ts";
-import { workspaceFolder } from "./placeholders.ts";
 
 type Foreign = NonNullable<Dialect["foreign"]>;
 
@@ -83,4 +82,44 @@ function expand(entry: Fields, { pieces }: Foreign, context: ServerContext): Fie
       requestInit: { ...requestInit, headers: values(requestInit.headers, "requestInit", "headers") },
     }),
   };
+}
+
+/** With these, a client sends its secret to one issuer only, whichever the server names. */
+const ISSUER_PINS = ["token_url", "auth_server_metadata_url"];
+
+/** Other clients write `clientId`, `clientSecret`, `callbackPort`, and `scope` or `scopes`. */
+function translateOAuth(written: unknown, context: ServerContext): unknown {
+  const { diagnostics, path } = context;
+  if (!isFields(written)) return written === false ? false : undefined;
+  const { enabled, ...settings } = written;
+  if (enabled === false) return false;
+  const hasUnboundSecret = Boolean(settings.clientSecret ?? settings.client_secret) && !settings.issuer;
+  const entries = Object.entries(settings).flatMap(([name, value]) => {
+    if (value === null || value === "") return [];
+    const field = name === "scope" ? "scopes" : name.replace(/[A-Z]/g, (capital) => `_${capital.toLowerCase()}`);
+    if (OAUTH_FIELDS.includes(field)) return [[field, value]];
+    if (hasUnboundSecret && ISSUER_PINS.includes(field)) {
+      const cause = `"${name}" says where the client secret may go, and Toolrack does not read it`;
+      withhold(context, "oauth", cause, 'Add "issuer" beside it, with the authorization server\'s address.');
+    } else diagnostics.warn([...path, "oauth", name], "is not applied by Toolrack.");
+    return [];
+  });
+  return entries.length > 0 ? Object.fromEntries(entries) : undefined;
+}
+
+/** The variables in a server's `envFile`. */
+async function readEnvFile(named: unknown, context: ServerContext): Promise<Fields | undefined> {
+  const { diagnostics, variables, env } = context;
+  const path = [...context.path, "envFile"];
+  if (typeof named !== "string") diagnostics.fault(path, "must be text");
+  else if (!variables.renders) {
+    diagnostics.unresolved(path, "Toolrack's format has no env files. Use this file with --config instead");
+  } else {
+    const file = resolvePath(named, workspaceFolder(context), env);
+    diagnostics.secretFiles.add(file);
+    const read = await readTextFile(file);
+    if ("text" in read) return { ...parseEnv(read.text) };
+    diagnostics.unresolved(path, `${file} ${read.problem}`);
+  }
+  return undefined;
 }

@@ -4,8 +4,7 @@ import { basename, dirname, join } from "node:path";
 import { type Fields, isFields, valueAt } from "../document.ts";
 import { matchesGlob } from "../glob.ts";
 import { resolvePath, userHome } from "../home.ts";
-import type { Context, ServerContext } from "./dialect.ts";
-import { workspaceFolder } from "./placeholders.ts";
+import { type Context, type ServerContext, workspaceFolder } from "./dialect.ts";
 import { filesIn, listAt, type SideFile, textOr, textsAt } from "./side-files.ts";
 import { type Effect, effectOf, rulesAfter, type ToolRule, withToolRules } from "./tool-rules.ts";
 

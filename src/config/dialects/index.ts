@@ -1,21 +1,35 @@
-import { didYouMean } from "../../errors/suggest.ts";
+import { didYouMean } from "../../errors/index.ts";
 import type { Diagnostics } from "../diagnostics.ts";
 import { type Fields, isFields, type Path, valueAt } from "../document.ts";
-import type { RuleInput } from "../rules.ts";
+import type { RuleInput } from "../policy.ts";
 import { TOP_LEVEL_FIELDS } from "../schema.ts";
 import { codex } from "./codex.ts";
-import type { Context, Dialect } from "./dialect.ts";
-import { spellingIn } from "./entry.ts";
+import { type Context, type Dialect, looksLikeServer, wrapper } from "./dialect.ts";
+import { commonFields, spellingIn } from "./entry.ts";
 import { translateEntry } from "./foreign.ts";
 import { litellm } from "./litellm.ts";
 import { mcpServers } from "./mcp-servers.ts";
-import { namedList } from "./named-list.ts";
 import { opencode } from "./opencode.ts";
-import { rustyBot } from "./rusty-bot.ts";
 import { readSideFiles } from "./side-files.ts";
-import { looksLikeServer, toolrack, wrapper } from "./toolrack.ts";
 import { vscode } from "./vscode.ts";
 import { zed } from "./zed.ts";
+
+/** A top-level array of entries that each have a `name`. */
+const namedList: Dialect = {
+  serversAt: (root) => (Array.isArray(root) ? [] : undefined),
+  foreign: { translate: commonFields },
+};
+
+/** Rusty Bot's bare map of servers. */
+const rustyBot: Dialect = {
+  serversAt: (root) => (isFields(root) ? [] : undefined),
+};
+
+/** Toolrack's own format, which extends rune's. */
+const toolrack: Dialect = {
+  serversAt: (root) =>
+    TOP_LEVEL_FIELDS.some((field) => field !== "$schema" && wrapper(root, field)) ? ["servers"] : undefined,
+};
 
 /** The first that claims a document reads it. */
 const DIALECTS: readonly Dialect[] = [namedList, mcpServers, vscode, codex, litellm, zed, opencode, toolrack, rustyBot];

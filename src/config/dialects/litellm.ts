@@ -1,10 +1,9 @@
 import { type Fields, isFields, type Path, valueAt } from "../document.ts";
 import type { Piece } from "../variables.ts";
 import { codexFields } from "./codex.ts";
-import type { Context, Dialect, ServerContext } from "./dialect.ts";
+import { type Context, type Dialect, type ServerContext, wrapper } from "./dialect.ts";
 import { extended, withhold } from "./entry.ts";
 import { listAt } from "./side-files.ts";
-import { wrapper } from "./toolrack.ts";
 
 const AUTH_HEADERS = new Map<unknown, { header: string; prefix: string }>([
   ["api_key", { header: "X-API-Key", prefix: "" }],

@@ -1,12 +1,10 @@
 import { basename, join } from "node:path";
 import { type Fields, isFields, valueAt } from "../document.ts";
 import { userHome } from "../home.ts";
-import type { Dialect, ServerContext } from "./dialect.ts";
+import { type Dialect, piecesOf, type ServerContext, wrapper } from "./dialect.ts";
 import { commonFields, extended, fromMilliseconds } from "./entry.ts";
-import { piecesOf } from "./placeholders.ts";
 import { listAt, textOr } from "./side-files.ts";
 import { type Effect, effectOf, nameForModels, rulesAfter, type ToolRule, withToolRules } from "./tool-rules.ts";
-import { wrapper } from "./toolrack.ts";
 
 /** opencode 2 keeps its servers under `mcp.servers`, as VS Code's settings do. */
 export function isOpencode(root: Fields, servers: unknown): boolean {

@@ -2,8 +2,8 @@ import { existsSync, readdirSync } from "node:fs";
 import { join } from "node:path";
 import { messageOf } from "../../errors/index.ts";
 import { type Fields, isFields, valueAt } from "../document.ts";
+import { readTextFile } from "../files.ts";
 import { parseText } from "../syntax/index.ts";
-import { readTextFile } from "../text-file.ts";
 import type { Context, ServerContext } from "./dialect.ts";
 
 /** A file in which a client keeps restrictions on servers that are defined elsewhere. */

@@ -2,12 +2,10 @@ import { basename, dirname, sep } from "node:path";
 import { type Fields, isFields, valueAt } from "../document.ts";
 import { resolvePath } from "../home.ts";
 import type { Piece } from "../variables.ts";
-import type { Context, Dialect, ServerContext } from "./dialect.ts";
+import { type Context, type Dialect, placeholders, type ServerContext, workspaceFolder, wrapper } from "./dialect.ts";
 import { commonFields, withhold } from "./entry.ts";
 import { isOpencode } from "./opencode.ts";
-import { placeholders, workspaceFolder } from "./placeholders.ts";
 import { listAt, textsAt } from "./side-files.ts";
-import { wrapper } from "./toolrack.ts";
 
 const inVscodeFolder = (file: string | undefined): boolean => basename(dirname(file ?? "")) === ".vscode";
 

@@ -1,11 +1,10 @@
 import { basename, join } from "node:path";
 import { type Fields, isFields, valueAt } from "../document.ts";
 import { userHome } from "../home.ts";
-import type { Dialect, ServerContext } from "./dialect.ts";
+import { type Dialect, type ServerContext, wrapper } from "./dialect.ts";
 import { commonFields } from "./entry.ts";
 import { listAt, textOr } from "./side-files.ts";
 import { type Effect, effectOf, rulesAfter, type ToolRule, withToolRules } from "./tool-rules.ts";
-import { wrapper } from "./toolrack.ts";
 
 export const zed: Dialect = {
   serversAt: (root) => wrapper(root, "context_servers"),

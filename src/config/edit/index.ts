@@ -1,15 +1,15 @@
 import { existsSync } from "node:fs";
+import { join, resolve } from "node:path";
 import { isDeepStrictEqual } from "node:util";
-import { ToolrackError } from "../../errors/index.ts";
-import { didYouMean } from "../../errors/suggest.ts";
+import { didYouMean, ToolrackError } from "../../errors/index.ts";
 import type { Fields } from "../document.ts";
+import { findConfigFile } from "../find.ts";
+import { resolvePath, userHome } from "../home.ts";
 import type { Policy } from "../import.ts";
 import type { Config, Environment } from "../model.ts";
 import { openDraft, revise } from "./draft.ts";
 import { refuseLooserAgents, refuseLostLimits, refuseOrphans, refuseTwins, withPolicy } from "./restrictions.ts";
 import { rewriteFile } from "./store.ts";
-
-export { fileToEdit } from "./target.ts";
 
 type Outcome = "added" | "replaced" | "unchanged";
 
@@ -94,4 +94,17 @@ function outcomeOf(servers: Fields, name: string, entry: unknown): Outcome {
 
 function warningsAbout(names: readonly string[], config: Config): string[] {
   return [...config.warnings, ...names.flatMap((name) => config.servers.get(name)?.unresolved ?? [])];
+}
+
+/** The config in force, or where a new one goes. A file that is named need not exist yet. */
+export function fileToEdit(config?: string, env: Environment = process.env, cwd: string = process.cwd()): string {
+  const named = config ?? (env.TOOLRACK_CONFIG || env.RUSTY_MCP_CONFIG || undefined);
+  if (named) return resolvePath(named, cwd, env);
+  const found = findConfigFile({ named, env, cwd });
+  if (found !== join(userHome(env), ".rune", "mcp.json")) return found ?? resolve(cwd, "toolrack.yaml");
+  throw new ToolrackError(
+    "config_edit",
+    `${found} is rune's file, so it is edited only when named with --config. ` +
+      `To start a file of your own from it: toolrack --config toolrack.yaml import ${found}`,
+  );
 }

@@ -1,6 +1,5 @@
 import { findNodeAtLocation, parseTree } from "jsonc-parser";
-import { appendInBrackets, removeFromBraces, setInBraces } from "./braces.ts";
-import { appendLines, type Editor, type MapSpan } from "./span.ts";
+import { appendInBrackets, appendLines, type Editor, type MapSpan, removeFromBraces, setInBraces } from "./span.ts";
 
 export const jsonEditor: Editor = {
   set(text, wrapper, name, value) {

@@ -6,7 +6,7 @@ import { type Fields, isFields } from "../document.ts";
 import { Globs, onServer } from "../glob.ts";
 import type { Policy } from "../import.ts";
 import type { Config, ServerConfig } from "../model.ts";
-import type { RuleInput } from "../rules.ts";
+import type { RuleInput } from "../policy.ts";
 import type { Draft } from "./draft.ts";
 
 function refusal({ path }: Draft, cause: string): ToolrackError {

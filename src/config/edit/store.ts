@@ -3,12 +3,9 @@ import { access, constants, lstat, mkdir, readFile, readlink, realpath } from "n
 import { basename, dirname, resolve } from "node:path";
 import { lock } from "proper-lockfile";
 import { messageOf, ToolrackError } from "../../errors/index.ts";
-import { LOCAL_FILES } from "../find.ts";
+import { clearPlaceholder, isPlaceholder, readTextFile, writeWhole } from "../files.ts";
+import { LOCAL_FILES, Trust } from "../find.ts";
 import { toolrackHome } from "../home.ts";
-import { clearPlaceholder, isPlaceholder } from "../placeholder.ts";
-import { readTextFile } from "../text-file.ts";
-import { Trust } from "../trust.ts";
-import { writeWhole } from "../write-whole.ts";
 
 const BYTE_ORDER_MARK = "\uFEFF";
 const OWNER_ONLY = 0o600;

@@ -9,8 +9,8 @@ import {
   stringify,
   type YAMLMap,
 } from "yaml";
-import { appendInBrackets, removeFromBraces, setInBraces } from "./braces.ts";
 import {
+  appendInBrackets,
   appendLines,
   continued,
   type Editor,
@@ -18,7 +18,9 @@ import {
   insert,
   lineEnd,
   type MapSpan,
+  removeFromBraces,
   removeLines,
+  setInBraces,
   splice,
 } from "./span.ts";
 

@@ -1,13 +1,13 @@
 /** An entry under `servers`. */
 
 import * as z from "zod";
+import { type Fields, isFields } from "../document.ts";
 import {
   DEFAULT_IDLE_TIMEOUT_SECONDS,
   DEFAULT_MAX_INSTANCES,
   DEFAULT_STARTUP_TIMEOUT_SECONDS,
   DEFAULT_TIMEOUT_SECONDS,
-} from "../defaults.ts";
-import { type Fields, isFields } from "../document.ts";
+} from "../model.ts";
 import { fields, filled, headerValue, seconds, text, toolNames, url, valueOr } from "./values.ts";
 
 export const LOCAL_FIELDS = ["command", "args", "env", "cwd", "sandbox", "plan_sandbox"];

@@ -1,9 +1,9 @@
 /** The kinds of value that the config's sections share. */
 
 import * as z from "zod";
-import { didYouMean } from "../../errors/suggest.ts";
-import { LONGEST_TIMEOUT_SECONDS } from "../defaults.ts";
+import { didYouMean } from "../../errors/index.ts";
 import { LONGEST_GLOB } from "../glob.ts";
+import { LONGEST_TIMEOUT_SECONDS } from "../model.ts";
 
 export const HEADER_VALUE = /^[\t\x20-\x7e\x80-\xff]*$/;
 export const HEADER_VALUE_RULE = "a header cannot hold line breaks, control characters or characters beyond Latin-1";

@@ -1,7 +1,6 @@
 import { extname } from "node:path";
 import { ToolrackError } from "../../errors/index.ts";
-import { type Document, placeName } from "../document.ts";
-import type { Parser, Refuse } from "./parser.ts";
+import { type Document, type Parser, placeName, type Refuse } from "../document.ts";
 
 /** Loaded on demand, to keep start-up short. A file with any other extension is JSON. */
 const PARSERS: Readonly<Record<string, () => Promise<{ parse: Parser }>>> = {

@@ -1,6 +1,5 @@
 import { findNodeAtLocation, type Node, type ParseError, parseTree, printParseErrorCode } from "jsonc-parser";
-import { type Path, positionAt } from "../document.ts";
-import { keepSpelling, type Parser } from "./parser.ts";
+import { keepSpelling, type Parser, type Path, positionAt } from "../document.ts";
 
 const HINTS: Readonly<Record<string, string>> = {
   InvalidEscapeCharacter: "; write each backslash twice",

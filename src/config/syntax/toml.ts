@@ -1,6 +1,5 @@
 import { parse as parseToml, TomlError } from "smol-toml";
-import type { Path, Position } from "../document.ts";
-import type { Parser } from "./parser.ts";
+import type { Parser, Path, Position } from "../document.ts";
 
 export const parse: Parser = (text, refuse) => {
   try {

@@ -10,8 +10,7 @@ import {
   Parser as TokenParser,
   visit,
 } from "yaml";
-import { positionAt } from "../document.ts";
-import { keepSpelling, type Parser } from "./parser.ts";
+import { keepSpelling, type Parser, positionAt } from "../document.ts";
 
 /** The library's messages can quote the source, so only its codes are used. */
 const WORDING: Readonly<Record<string, string>> = {

@@ -1,7 +1,6 @@
 /** LiteLLM's key routes take many more fields than Toolrack has. One that could narrow a key is never passed over. */
 
-import { ToolrackError } from "../../errors/index.ts";
-import { didYouMean } from "../../errors/suggest.ts";
+import { didYouMean, ToolrackError } from "../../errors/index.ts";
 import { isObject } from "../../json/value.ts";
 import { GenerateRequest, type SettingsRequest } from "./schemas.ts";
 

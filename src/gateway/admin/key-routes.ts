@@ -1,7 +1,6 @@
 import { Hono } from "hono";
 import type { Config } from "../../config/model.ts";
-import { ToolrackError } from "../../errors/index.ts";
-import { didYouMean } from "../../errors/suggest.ts";
+import { didYouMean, ToolrackError } from "../../errors/index.ts";
 import { NO_SERVERS } from "../../policy/grant.ts";
 import type { KeySettings } from "../../store/keys.ts";
 import type { GatewayEnv } from "../context.ts";

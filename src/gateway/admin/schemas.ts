@@ -1,6 +1,5 @@
 import * as z from "zod";
-import { ToolrackError } from "../../errors/index.ts";
-import { didYouMean } from "../../errors/suggest.ts";
+import { didYouMean, ToolrackError } from "../../errors/index.ts";
 import { DURATION_RULE, parseDuration } from "./duration.ts";
 
 const LARGEST_PAGE = 1000;

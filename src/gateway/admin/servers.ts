@@ -1,6 +1,5 @@
 import type { Runtime } from "../../call/runtime.ts";
-import { ToolrackError } from "../../errors/index.ts";
-import { didYouMean } from "../../errors/suggest.ts";
+import { didYouMean, ToolrackError } from "../../errors/index.ts";
 import type { Pool } from "../../servers/pool.ts";
 import type { ServersResponse, ServerView } from "./api-types.ts";
 import { configWarnings } from "./warnings.ts";

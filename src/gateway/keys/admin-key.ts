@@ -2,10 +2,10 @@ import { randomUUID } from "node:crypto";
 import { existsSync } from "node:fs";
 import { link, mkdir, rm, writeFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
+import { readTextFile } from "../../config/files.ts";
 import { resolvePath, toolrackHome } from "../../config/home.ts";
 import { newSecret } from "../../config/key-form.ts";
 import type { Environment } from "../../config/model.ts";
-import { readTextFile } from "../../config/text-file.ts";
 import { messageOf, ToolrackError } from "../../errors/index.ts";
 
 interface AdminKey {

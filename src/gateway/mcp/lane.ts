@@ -6,8 +6,7 @@ import {
   SERVER_INFO_META_KEY,
   SUPPORTED_PROTOCOL_VERSIONS,
 } from "@modelcontextprotocol/server";
-import { stringifyJson } from "../../json/exact.ts";
-import { jsonOf } from "../../json/memo.ts";
+import { jsonOf, stringifyJson } from "../../json/exact.ts";
 import { isObject, type JsonObject } from "../../json/value.ts";
 import type { RequestContext } from "../context.ts";
 import { disconnectSignal, jsonResponse } from "../http/respond.ts";

@@ -3,7 +3,7 @@ import type { ToolResult } from "../../call/call.ts";
 import { callTool } from "../../call/pipeline.ts";
 import { checkLimit, checkTimeout } from "../../config/options.ts";
 import { asLine } from "../../json/escape.ts";
-import { jsonOf } from "../../json/memo.ts";
+import { jsonOf } from "../../json/exact.ts";
 import { byCommand } from "../../outputs/note.ts";
 import type { Progress } from "../../rack/types.ts";
 import type { Gateway, RequestContext } from "../context.ts";

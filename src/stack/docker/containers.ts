@@ -3,8 +3,7 @@
 import { existsSync, realpathSync } from "node:fs";
 import { join } from "node:path";
 import { ToolrackError } from "../../errors/index.ts";
-import { COMPOSE_FILE, HOME_VOLUME } from "../layout.ts";
-import { GATEWAY_SERVICE, type Plan } from "../plan.ts";
+import { COMPOSE_FILE, GATEWAY_SERVICE, HOME_VOLUME, type Plan } from "../plan.ts";
 import { attempt, docker } from "./client.ts";
 
 export interface Container {

@@ -7,13 +7,13 @@ import { connect } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
 import { messageOf } from "../../errors/index.ts";
 import { GATEWAY_PORT } from "../plan.ts";
-import type { Finding, Question, Target } from "./probe.ts";
+import type { ProbeRequest, ProbeResult, ProbeTarget } from "./status.ts";
 
 const PAUSE_MS = 100;
 const LOOKUP_MS = 1000;
 const ATTEMPT_MS = 2000;
 
-async function knock({ alias, port }: Target): Promise<void> {
+async function knock({ alias, port }: ProbeTarget): Promise<void> {
   // The system's lookup of a dead sidecar's name can hang, and would hold up the others' and the exit.
   const [address] = await new Resolver({ timeout: LOOKUP_MS, tries: 1 })
     .resolve4(alias)
@@ -24,7 +24,7 @@ async function knock({ alias, port }: Target): Promise<void> {
     .finally(() => socket.destroy());
 }
 
-async function countTools({ alias }: Target): Promise<number> {
+async function countTools({ alias }: ProbeTarget): Promise<number> {
   const key = (await readFile(process.env.TOOLRACK_ADMIN_KEY_FILE ?? "", "utf8")).trim();
   const query = new URLSearchParams({ server_id: alias, wait: "false" });
   const response = await fetch(`http://127.0.0.1:${GATEWAY_PORT}/mcp-rest/tools/list?${query}`, {
@@ -36,7 +36,7 @@ async function countTools({ alias }: Target): Promise<number> {
   return answer.tools.length;
 }
 
-async function find(target: Target, { listTools, patienceMs }: Question): Promise<Finding> {
+async function find(target: ProbeTarget, { listTools, patienceMs }: ProbeRequest): Promise<ProbeResult> {
   for (const deadline = performance.now() + patienceMs; ; await sleep(PAUSE_MS)) {
     try {
       // The gateway keeps listing the tools of a server that it has just lost.
@@ -48,6 +48,6 @@ async function find(target: Target, { listTools, patienceMs }: Question): Promis
   }
 }
 
-const question: Question = JSON.parse(process.argv[2] ?? "");
+const question: ProbeRequest = JSON.parse(process.argv[2] ?? "");
 const findings = await Promise.all(question.targets.map((target) => find(target, question)));
 process.stdout.write(JSON.stringify(findings));

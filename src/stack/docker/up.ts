@@ -2,8 +2,7 @@
 
 import { join } from "node:path";
 import { ToolrackError } from "../../errors/index.ts";
-import { COMPOSE_FILE } from "../layout.ts";
-import type { Plan, Sidecar } from "../plan.ts";
+import { COMPOSE_FILE, type Plan, type Sidecar } from "../plan.ts";
 import { attempt, type Command, findCompose, hasImage } from "./client.ts";
 import {
   type Container,
@@ -14,7 +13,7 @@ import {
   requireOwnStore,
   whyDead,
 } from "./containers.ts";
-import { type Finding, type Probe, portProbe, toolProbe } from "./probe.ts";
+import { type Probe, type ProbeResult, portProbe, toolProbe } from "./status.ts";
 
 /** The longest that slow sidecars keep the gateway, and with it the quick ones, from serving. */
 const HEAD_START_MS = 20_000;
@@ -102,8 +101,8 @@ async function watch(
   probe: Probe,
   deadline: number,
   causes: Causes,
-): Promise<Map<string, Finding>> {
-  const findings = new Map<string, Finding>();
+): Promise<Map<string, ProbeResult>> {
+  const findings = new Map<string, ProbeResult>();
   let pending = sidecars;
   while (pending.length > 0) {
     const found = await probe(pending, Math.min(ROUND_MS, deadline - performance.now()));

@@ -1,11 +1,20 @@
 import { hash } from "node:crypto";
 import type { Fields } from "../../config/document.ts";
-import { ADMIN_KEY_FILE, GATEWAY_CONFIG_FILE, GATEWAY_FOLDER, GATEWAY_HOME, keyFile } from "../layout.ts";
-import { GATEWAY_PORT, GATEWAY_SERVICE, type Plan } from "../plan.ts";
+import {
+  ADMIN_KEY_FILE,
+  GATEWAY_CONFIG_FILE,
+  GATEWAY_FOLDER,
+  GATEWAY_HOME,
+  GATEWAY_PORT,
+  GATEWAY_SERVICE,
+  keyFile,
+  type Plan,
+} from "../plan.ts";
 import { gatewayConfig } from "../render/gateway-config.ts";
 import { toYaml } from "../render/yaml.ts";
 import { STORE } from "./cluster.ts";
 import {
+  type Destination,
   deployment,
   imageOf,
   labelsOf,
@@ -14,7 +23,6 @@ import {
   pod,
   resourcesOf,
   service,
-  type Target,
   variables,
 } from "./parts.ts";
 
@@ -47,7 +55,7 @@ export function secretKeyOf(file: string): string {
   return file.replace("/", ".");
 }
 
-export function gatewayObjects(target: Target): Fields[] {
+export function gatewayObjects(target: Destination): Fields[] {
   const config = toYaml(configFor(target));
   const template = pod(target, GATEWAY_SERVICE, podSpec(target), {
     "toolrack.config": hash("sha256", config).slice(0, 12),
@@ -72,7 +80,7 @@ export function gatewayObjects(target: Target): Fields[] {
 }
 
 /** Servers keep their aliases as names, and are reached by their Services. */
-function configFor(target: Target): object {
+function configFor(target: Destination): object {
   const { plan, cluster } = target;
   const sidecars = plan.sidecars.map((sidecar) => ({
     ...sidecar,
@@ -86,7 +94,7 @@ function configFor(target: Target): object {
   return { ...gatewayConfig({ ...plan, sidecars }), gateway: { name, allowed_hosts: cluster.namespace && hosts } };
 }
 
-function podSpec(target: Target): Fields {
+function podSpec(target: Destination): Fields {
   const { plan, cluster } = target;
   const name = nameOf(target, GATEWAY_SERVICE);
   const keyEnv = plan.gateway.llm?.keyEnv;

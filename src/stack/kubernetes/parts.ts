@@ -1,24 +1,22 @@
 /** The pieces that every object of a stack is made from. */
 
 import type { Fields } from "../../config/document.ts";
-import { builtImages, pushedAs } from "../images.ts";
-import type { Plan, Resources } from "../plan.ts";
-import type { Cluster } from "./cluster.ts";
-import { objectName } from "./names.ts";
+import { builtImages, type Plan, pushedAs, type Resources } from "../plan.ts";
+import { type Cluster, objectName } from "./cluster.ts";
 
 /** Left to default to the limits, every sidecar would reserve the whole of its agent's share. */
 const REQUESTED = { cpu: "50m", memoryBytes: 64 * 2 ** 20 };
 
-export interface Target {
+export interface Destination {
   readonly plan: Plan;
   readonly cluster: Cluster;
 }
 
-export function nameOf({ plan }: Target, part: string): string {
+export function nameOf({ plan }: Destination, part: string): string {
   return objectName(plan.name, part);
 }
 
-export function labelsOf(target: Target, part: string): Record<string, string> {
+export function labelsOf(target: Destination, part: string): Record<string, string> {
   return {
     "app.kubernetes.io/managed-by": "toolrack",
     "app.kubernetes.io/part-of": nameOf(target, "stack"),
@@ -26,12 +24,12 @@ export function labelsOf(target: Target, part: string): Record<string, string> {
   };
 }
 
-export function object(target: Target, apiVersion: string, kind: string, part: string, rest: Fields): Fields {
+export function object(target: Destination, apiVersion: string, kind: string, part: string, rest: Fields): Fields {
   const metadata = { name: nameOf(target, part), namespace: target.cluster.namespace, labels: labelsOf(target, part) };
   return { apiVersion, kind, metadata, ...rest };
 }
 
-export function pod(target: Target, part: string, spec: Fields, annotations?: Fields): Fields {
+export function pod(target: Destination, part: string, spec: Fields, annotations?: Fields): Fields {
   return {
     metadata: { labels: labelsOf(target, part), annotations },
     spec: { automountServiceAccountToken: false, enableServiceLinks: false, ...spec },
@@ -44,19 +42,19 @@ interface Rollout {
   readonly template: Fields;
 }
 
-export function deployment(target: Target, part: string, { replicas, strategy, template }: Rollout): Fields {
+export function deployment(target: Destination, part: string, { replicas, strategy, template }: Rollout): Fields {
   const spec = { replicas, strategy: { type: strategy }, selector: { matchLabels: labelsOf(target, part) }, template };
   return object(target, "apps/v1", "Deployment", part, { spec });
 }
 
-export function service(target: Target, part: string, port: number): Fields {
+export function service(target: Destination, part: string, port: number): Fields {
   return object(target, "v1", "Service", part, {
     spec: { selector: labelsOf(target, part), ports: [{ port, targetPort: port }] },
   });
 }
 
 /** A built image keeps its tag when it is rebuilt, so a node must not trust its own copy of a pushed one. */
-export function imageOf({ plan }: Target, image: string): Fields {
+export function imageOf({ plan }: Destination, image: string): Fields {
   if (!builtImages(plan).includes(image)) return { image };
   const pushed = pushedAs(plan, image);
   return pushed ? { image: pushed, imagePullPolicy: "Always" } : { image, imagePullPolicy: "Never" };

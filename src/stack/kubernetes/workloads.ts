@@ -1,10 +1,19 @@
 import type { Fields } from "../../config/document.ts";
 import { ToolrackError } from "../../errors/index.ts";
 import { INSTALLED_AT } from "../docker/gateway-image.ts";
-import { AGENT_KEY_PATH, keyFile } from "../layout.ts";
-import { type Agent, type AgentContainer, GATEWAY_PORT, GATEWAY_SERVICE, type Mount, type Sidecar } from "../plan.ts";
+import {
+  AGENT_KEY_PATH,
+  type Agent,
+  type AgentContainer,
+  GATEWAY_PORT,
+  GATEWAY_SERVICE,
+  keyFile,
+  type Mount,
+  type Sidecar,
+} from "../plan.ts";
 import { RESTRICTED, secretKeyOf } from "./gateway.ts";
 import {
+  type Destination,
   deployment,
   imageOf,
   labelsOf,
@@ -14,7 +23,6 @@ import {
   pod,
   resourcesOf,
   service,
-  type Target,
   variables,
 } from "./parts.ts";
 
@@ -23,7 +31,7 @@ const NO_NEW_PRIVILEGES = { allowPrivilegeEscalation: false, capabilities: { dro
 const HIGHEST_ID = 2 ** 31 - 1;
 const AWAIT_TOOLS = `${INSTALLED_AT}/dist/stack/kubernetes/await-tools-main.js`;
 
-export function sidecarObjects(target: Target, sidecar: Sidecar): Fields[] {
+export function sidecarObjects(target: Destination, sidecar: Sidecar): Fields[] {
   const { service: part, server, port } = sidecar;
   const { volumes, volumeMounts } = storageOf(target, sidecar);
   const container = {
@@ -57,7 +65,10 @@ export function sidecarObjects(target: Target, sidecar: Sidecar): Fields[] {
 }
 
 /** One volume for each claim, however many mounts it serves. */
-function storageOf({ cluster }: Target, { agent, mounts }: Sidecar): { volumes: Fields[]; volumeMounts: Fields[] } {
+function storageOf(
+  { cluster }: Destination,
+  { agent, mounts }: Sidecar,
+): { volumes: Fields[]; volumeMounts: Fields[] } {
   const claimOf = ({ kind }: Mount): string => cluster.claimFor(kind, agent);
   const claims = [...new Set(mounts.map(claimOf))];
   const volumeOf = (claim: string): string => `claim-${claims.indexOf(claim)}`;
@@ -75,7 +86,7 @@ function storageOf({ cluster }: Target, { agent, mounts }: Sidecar): { volumes: 
 }
 
 /** Nothing calls an agent, so no other agent or sidecar may. */
-export function agentObjects(target: Target, agent: Agent, container: AgentContainer): Fields[] {
+export function agentObjects(target: Destination, agent: Agent, container: AgentContainer): Fields[] {
   const closed = { podSelector: { matchLabels: labelsOf(target, container.service) }, policyTypes: ["Ingress"] };
   return [
     object(target, "networking.k8s.io/v1", "NetworkPolicy", container.service, { spec: closed }),
@@ -85,7 +96,7 @@ export function agentObjects(target: Target, agent: Agent, container: AgentConta
 
 /** A Job, since an agent that has finished its work stays finished. */
 function agentJob(
-  target: Target,
+  target: Destination,
   agent: Agent,
   { service: part, entrypoint, command, ...rest }: AgentContainer,
 ): Fields {

@@ -6,16 +6,21 @@ import { type Cover, coversFor } from "../guarded.ts";
 import {
   ADMIN_KEY_FILE,
   AGENT_KEY_PATH,
+  type Agent,
+  type AgentContainer,
   COMPOSE_FILE,
   GATEWAY_CONFIG_FILE,
   GATEWAY_FOLDER,
   GATEWAY_HOME,
+  GATEWAY_PORT,
   HOME_VOLUME,
   KEYS_FOLDER,
   keyFile,
+  type Plan,
+  type Resources,
+  type Sidecar,
   SOURCE_FOLDER,
-} from "../layout.ts";
-import { type Agent, type AgentContainer, GATEWAY_PORT, type Plan, type Resources, type Sidecar } from "../plan.ts";
+} from "../plan.ts";
 import { gatewayConfig } from "./gateway-config.ts";
 import type { Rendering } from "./index.ts";
 import { toYaml } from "./yaml.ts";

@@ -1,7 +1,6 @@
 import type { ServerInput } from "../../config/schema/server.ts";
 import type { AgentInput, ConfigInput } from "../../config/schema.ts";
-import { keyFile } from "../layout.ts";
-import type { Agent, ModelUpstream, Plan, Sidecar } from "../plan.ts";
+import { type Agent, keyFile, type ModelUpstream, type Plan, type Sidecar } from "../plan.ts";
 
 /** The gateway's config, in Toolrack's own format. Key files are named relative to it. */
 export function gatewayConfig(plan: Plan): ConfigInput {

@@ -1,6 +1,6 @@
 import { type ClusterOptions, readCluster } from "../kubernetes/cluster.ts";
 import { gatewayObjects, keyFilesOf, secretKeyOf } from "../kubernetes/gateway.ts";
-import { nameOf, object, type Target } from "../kubernetes/parts.ts";
+import { type Destination, nameOf, object } from "../kubernetes/parts.ts";
 import { agentObjects, sidecarObjects } from "../kubernetes/workloads.ts";
 import { GATEWAY_SERVICE, type Plan } from "../plan.ts";
 import type { StackOptions } from "../settings.ts";
@@ -29,7 +29,7 @@ export function renderKubernetes(plan: Plan, options: ClusterOptions & StackOpti
   };
 }
 
-function warningsFor(target: Target, options: StackOptions): string[] {
+function warningsFor(target: Destination, options: StackOptions): string[] {
   const { plan, cluster } = target;
   const claims = plan.sidecars.flatMap(({ agent, mounts }) => mounts.map(({ kind }) => cluster.claimFor(kind, agent)));
   const warnings = [

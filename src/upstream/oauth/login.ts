@@ -1,6 +1,5 @@
 import type { Config, RemoteServer } from "../../config/model.ts";
-import { messageOf, ToolrackError } from "../../errors/index.ts";
-import { didYouMean } from "../../errors/suggest.ts";
+import { didYouMean, messageOf, ToolrackError } from "../../errors/index.ts";
 import { createRedactor } from "../../log/redact.ts";
 import { explainNetworkError } from "../http/network.ts";
 import { waitFor } from "../wait.ts";

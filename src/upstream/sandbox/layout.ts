@@ -2,12 +2,10 @@
 
 import { existsSync, lstatSync, mkdirSync } from "node:fs";
 import { basename, dirname, join } from "node:path";
-import { LOCAL_FILES } from "../../config/find.ts";
+import { reserveName, stampOf } from "../../config/files.ts";
+import { LOCAL_FILES, Trust } from "../../config/find.ts";
 import { isWithin, userHome } from "../../config/home.ts";
 import type { StdioServer } from "../../config/model.ts";
-import { reserveName } from "../../config/placeholder.ts";
-import { stampOf } from "../../config/stamp.ts";
-import { Trust } from "../../config/trust.ts";
 import { credentialPaths } from "./credentials.ts";
 import { fingerprintOf, type Guarded, LOCKFILE } from "./guarded.ts";
 import { fingerprintOfMounts, mountArguments, nearestFolder, planMounts, realPaths, writablePaths } from "./mounts.ts";

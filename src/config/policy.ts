@@ -1,10 +1,10 @@
-import { didYouMean } from "../errors/suggest.ts";
+import { didYouMean, messageOf } from "../errors/index.ts";
 import type { Diagnostics } from "./diagnostics.ts";
 import { nameForModels } from "./dialects/tool-rules.ts";
 import { isFields, type Path, valueAt } from "./document.ts";
-import { canMatchServer, LONGEST_GLOB } from "./glob.ts";
-import type { AgentConfig } from "./model.ts";
-import type { AgentInput } from "./schema.ts";
+import { canMatchServer, Globs, LONGEST_GLOB } from "./glob.ts";
+import type { AgentConfig, Rule } from "./model.ts";
+import type { AgentInput, ConfigInput } from "./schema.ts";
 
 export function buildAgent(name: string, input: AgentInput): AgentConfig {
   return {
@@ -37,12 +37,12 @@ export function reviewAgents(input: unknown, diagnostics: Diagnostics): void {
   }
 }
 
-export function serverNamesIn(input: unknown): string[] {
+function serverNamesIn(input: unknown): string[] {
   const servers = valueAt(input, ["servers"]);
   return [...Object.keys(isFields(servers) ? servers : {}), "builtin"];
 }
 
-export function reviewGlob(
+function reviewGlob(
   glob: unknown,
   path: Path,
   { servers, narrows }: { servers: readonly string[]; narrows: boolean },
@@ -87,4 +87,51 @@ function respelled(glob: string, servers: readonly string[]): string {
   }
   if (bare.includes("__")) return bare.replace("__", ":");
   return /[*_]/.test(bare) ? `*:${bare}` : `${bare}:*`;
+}
+
+export type RuleInput = NonNullable<ConfigInput["rules"]>[number];
+
+/** Loaded only for a config that has a condition. */
+const loadConditions = () => import("./condition.ts");
+
+/**
+ * Takes unchecked input, so that its faults are listed along with the schema's. An unknown server or agent is a fault,
+ * since a rule that matches nothing would leave open what it was meant to close.
+ */
+export async function reviewRules(input: unknown, diagnostics: Diagnostics): Promise<void> {
+  const itemsAt = (path: Path): [number, unknown][] => {
+    const value = valueAt(input, path);
+    return Array.isArray(value) ? [...value.entries()] : [];
+  };
+  const servers = serverNamesIn(input);
+  const agents = Object.keys(valueAt(input, ["agents"]) ?? {});
+  for (const [index, rule] of itemsAt(["rules"])) {
+    const path = ["rules", index];
+    for (const [at, glob] of itemsAt([...path, "tools"])) {
+      reviewGlob(glob, [...path, "tools", at], { servers, narrows: true }, diagnostics);
+    }
+    for (const [at, agent] of itemsAt([...path, "agents"])) {
+      if (typeof agent !== "string" || agents.includes(agent)) continue;
+      diagnostics.fault([...path, "agents", at], `"${agent}" is not an agent.${didYouMean(agent, agents)}`);
+    }
+    if (!isFields(rule) || typeof rule.when !== "string") continue;
+    try {
+      (await loadConditions()).compileCondition(rule.when);
+    } catch (error) {
+      diagnostics.fault([...path, "when"], `is no valid condition: ${messageOf(error)}`);
+    }
+  }
+}
+
+export function buildRules({ rules }: ConfigInput): Promise<Rule[]> {
+  return Promise.all(
+    (rules ?? []).map(async ({ tools, agents, when, effect, reason }, index) => ({
+      index,
+      tools: new Globs(tools),
+      agents,
+      when: when === undefined ? undefined : (await loadConditions()).compileCondition(when),
+      effect,
+      reason,
+    })),
+  );
 }

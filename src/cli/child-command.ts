@@ -2,12 +2,11 @@ import { once } from "node:events";
 import { closeSync, openSync } from "node:fs";
 import { constants } from "node:os";
 import spawn from "cross-spawn";
-import type { Environment } from "../../config/model.ts";
-import { messageOf } from "../../errors/index.ts";
-import type { Logger } from "../../log/logger.ts";
-import { guardTree, LEADS_GROUP, startGuard } from "../../upstream/stdio/process-tree.ts";
-import { tell } from "../output.ts";
-import { GroupWitness } from "./witness.ts";
+import type { Environment } from "../config/model.ts";
+import { messageOf } from "../errors/index.ts";
+import type { Logger } from "../log/logger.ts";
+import { guardTree, LEADS_GROUP, startGuard } from "../upstream/stdio/process-tree.ts";
+import { tell } from "./output.ts";
 
 export const PASSED_SIGNALS = ["SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT"] as const;
 
@@ -76,4 +75,35 @@ function hasTerminal(): boolean {
   } catch {
     return false;
   }
+}
+
+/**
+ * Tells a signal to this process from one to its whole group, as Ctrl-C is. Node does not say who sent a signal, so an
+ * idle shell waits in the group: if the signal did not kill it, it was for this process alone.
+ */
+export class GroupWitness {
+  #dismiss = startWitness();
+
+  sawSignal(): Promise<boolean> {
+    const dismiss = this.#dismiss;
+    this.#dismiss = startWitness();
+    return dismiss();
+  }
+
+  async close(): Promise<void> {
+    await this.#dismiss();
+  }
+}
+
+/** The returned function ends it, and says whether a signal already had. */
+function startWitness(): () => Promise<boolean> {
+  const script = "trap 'exit 9' HUP INT QUIT TERM; read dismissed; exit 0";
+  const shell = spawn("/bin/sh", ["-c", script], { stdio: ["pipe", "ignore", "ignore"], env: {} });
+  const wasSignalled = new Promise<boolean>((resolve) => {
+    shell.on("error", () => resolve(false)).on("exit", (code) => resolve(code !== 0));
+  });
+  return () => {
+    shell.stdin?.destroy();
+    return wasSignalled;
+  };
 }

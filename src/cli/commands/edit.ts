@@ -1,8 +1,10 @@
+import { existsSync } from "node:fs";
 import { dirname, resolve } from "node:path";
-import { addServers } from "../../config/edit/index.ts";
-import { fileToEdit } from "../../config/edit/target.ts";
-import { ToolrackError } from "../../errors/index.ts";
-import { print, tell, visible } from "../output.ts";
+import { addServers, fileToEdit, removeServer } from "../../config/edit/index.ts";
+import { configIn } from "../../config/find.ts";
+import { readForImport } from "../../config/import.ts";
+import { messageOf, ToolrackError } from "../../errors/index.ts";
+import { print, tell, visible, warn } from "../output.ts";
 
 interface AddOptions {
   readonly config?: string;
@@ -43,7 +45,7 @@ export async function add(name: string, target: readonly string[], options: AddO
     plan_tools: options.planTool,
   };
   const { outcomes, warnings } = await addServers(path, { [name]: entry }, { force: options.force });
-  for (const warning of warnings) tell(`warning: ${warning}`);
+  warn(warnings);
   print(visible(`${path}: ${name} ${outcomes.get(name)}`));
 }
 
@@ -105,4 +107,47 @@ function mapOf(entries: readonly [string, unknown][]): Entry | undefined {
 
 function usage(message: string): ToolrackError {
   return new ToolrackError("usage", message);
+}
+
+export async function remove(name: string, options: { readonly config?: string }): Promise<void> {
+  const path = fileToEdit(options.config);
+  for (const warning of await removeServer(path, name)) tell(warning);
+  print(visible(`${path}: ${name} removed`));
+}
+
+interface ImportOptions {
+  readonly config?: string;
+  readonly server?: readonly string[];
+  readonly force?: boolean;
+}
+
+export async function importFile(file: string, options: ImportOptions): Promise<void> {
+  const path = fileToEdit(options.config);
+  const source = await readForImport(file, process.env, options.server);
+  warn(source.warnings);
+
+  if (Object.keys(source.servers).length === 0) {
+    throw new ToolrackError("usage", `${file} has no server that can be imported.`);
+  }
+
+  const lockBeside = (config: string): string => resolve(dirname(config), "toolrack.lock");
+  const [theirs, ours] = [lockBeside(file), lockBeside(path)];
+  if (existsSync(theirs) && !existsSync(ours)) {
+    const way = `Copy it to ${ours}, import again, and review with toolrack lock --check.`;
+    throw new ToolrackError("config_edit", `${path} is unchanged, since ${theirs} limits these servers' tools. ${way}`);
+  }
+
+  const { outcomes, warnings, brought } = await addServers(path, source.servers, {
+    force: options.force,
+    policy: source,
+  });
+  warn(warnings);
+  for (const [name, outcome] of outcomes) print(visible(`${path}: ${name} ${outcome}`));
+  for (const addition of brought) print(visible(`${path}: ${addition} added`));
+  try {
+    configIn(dirname(path));
+  } catch (error) {
+    // The next command would fail, and this one may be the cause.
+    tell(`warning: ${messageOf(error)}`);
+  }
 }

@@ -2,7 +2,7 @@ import { readdirSync, readFileSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { expect, it } from "vitest";
 import { scratch } from "../../test/support/scratch.ts";
-import { fileLogger, MAX_LOG_BYTES } from "./file.ts";
+import { fileLogger, MAX_LOG_BYTES } from "./writers.ts";
 
 it("keeps the newest lines in two files of bounded size", () => {
   const folder = scratch();

@@ -1,7 +1,7 @@
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
 import { head } from "../outputs/characters.ts";
-import { cutJson, cutText } from "./cut.ts";
+import { cutJson, cutText } from "./output.ts";
 
 describe("text", () => {
   it.each([

@@ -1,7 +1,7 @@
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
 import { stringifyJson } from "../../json/exact.ts";
-import { buildArguments, splitPairs } from "./pairs.ts";
+import { buildArguments, splitPairs } from "./arguments.ts";
 
 const build = (schema: object, words: string[], base = {}) =>
   buildArguments({ id: "s:t", inputSchema: { type: "object", ...schema } }, base, splitPairs(words));

@@ -2,7 +2,7 @@ import { symlinkSync } from "node:fs";
 import { join, relative } from "node:path";
 import { expect, it } from "vitest";
 import { scratch } from "../../../test/support/scratch.ts";
-import { productionTree } from "./dependencies.ts";
+import { productionTree } from "./gateway-image.ts";
 
 const needs = (...names: string[]) => ({ dependencies: Object.fromEntries(names.map((name) => [name, "*"])) });
 const treeOf = (folder: string, root: string) =>
