@@ -1,5 +1,6 @@
 /** Keeps an agent's calls to local servers away from the files that govern it. */
 
+import { existsSync } from "node:fs";
 import { basename, dirname, isAbsolute, join, normalize, sep } from "node:path";
 import { unescape as percentDecode } from "node:querystring";
 import { fileURLToPath } from "node:url";
@@ -9,7 +10,7 @@ import type { Config, StdioServer } from "../config/model.ts";
 import { PACKAGE_ROOT } from "../config/package.ts";
 import { locate, type Place, placesOf, READINGS } from "../config/real-path.ts";
 import { isObject, type JsonObject } from "../json/value.ts";
-import { guardedBy } from "../upstream/sandbox/guarded.ts";
+import { guardedBy, withCopies } from "../upstream/sandbox/guarded.ts";
 import { childEnvironment } from "../upstream/stdio/environment.ts";
 
 /** Links and folders change, so where the guarded files lie is looked up again after this long. */
@@ -58,8 +59,10 @@ class GuardedPlaces {
     const launchers = [...config.servers.values()].flatMap((server) =>
       server.transport === "stdio" ? readByNpx(server) : [],
     );
+    // Only those that exist, since a new copy holds nothing that governs, and each name costs look-ups.
+    const copies = [...files, ...own].flatMap(withCopies).filter((path) => existsSync(path));
     // A path under a missing file would make a folder of its name.
-    this.#folders = [...new Set([...files, ...own, ...launchers])].flatMap((guarded) =>
+    this.#folders = [...new Set([...files, ...own, ...copies, ...launchers])].flatMap((guarded) =>
       this.#add(guarded).map((path) => path + sep),
     );
   }

@@ -74,6 +74,15 @@ describe("an agent's call to a local server", () => {
     expect(existsSync(join(root, "conf/toolrack.lock"))).toBe(false);
   });
 
+  it("is refused for an editor's copy of the config or a secret, but not of another file", async () => {
+    const { root, agent } = await project();
+    const copies = ["toolrack.json~", "toolrack.json.bak", ".toolrack.json.swp", "#toolrack.json#", "token.old"];
+    for (const name of [...copies, "notes.txt~"]) writeFileSync(join(root, "conf", name), "a copy");
+    const read = (name: string) => agent.call("fs:read_text_file", { path: `conf/${name}` });
+    for (const name of copies) await expect(read(name), name).rejects.toMatchObject(GUARDED);
+    expect(textOf(await read("notes.txt~"))).toBe("a copy");
+  });
+
   it("is refused wherever the path stands in the arguments", async () => {
     const { agent } = await project();
     for (const args of [

@@ -1,9 +1,10 @@
 import { statSync } from "node:fs";
-import { dirname, join } from "node:path";
+import { basename, dirname, join } from "node:path";
 import { resolvePath, toolrackHome } from "../../config/home.ts";
 import type { Config, Environment } from "../../config/model.ts";
 
 export const LOCKFILE = "toolrack.lock";
+const COPY_SUFFIXES = ["~", ".bak", ".backup", ".old", ".orig", ".save"];
 
 /** What every sandbox of one config must protect. All paths are absolute, and need not exist. */
 export interface Guarded {
@@ -28,6 +29,15 @@ export function guardedBy(
     readOnlyFiles: path ? [join(dirname(path), LOCKFILE), ...sideFiles] : [],
     untrusted: [...servers.values()].flatMap((server) => (server.transport === "stdio" && server.sandbox?.write) || []),
   };
+}
+
+/** A file, and the copies that editors and people leave beside it. */
+export function withCopies(path: string): string[] {
+  const name = basename(path);
+  const swap = `${name.startsWith(".") ? "" : "."}${name}.swp`;
+  return [name, ...COPY_SUFFIXES.map((suffix) => name + suffix), swap, `#${name}#`].map((each) =>
+    join(dirname(path), each),
+  );
 }
 
 /** Changes when a hidden path appears or is replaced. The kernel drops a mount whose file is renamed over. */

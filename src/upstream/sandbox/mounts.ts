@@ -3,14 +3,13 @@
 import { existsSync, lstatSync, readdirSync, readlinkSync, realpathSync, statSync } from "node:fs";
 import { basename, dirname, join, resolve } from "node:path";
 import { isWithin } from "../../config/home.ts";
-import { type Guarded, identityOf } from "./guarded.ts";
+import { type Guarded, identityOf, withCopies } from "./guarded.ts";
 
 export const SCRATCH = "/dev/shm";
 /** Where services keep the named pipes that command them. */
 const RUNTIME_FOLDER = "/run";
 /** Each entry of a frozen home is a mount, and bubblewrap takes 9,000 arguments at most. */
 const MOST_FROZEN_ENTRIES = 1000;
-const COPY_SUFFIXES = ["~", ".bak", ".backup", ".old", ".orig", ".save"];
 
 /** What one server's mounts are made from. All paths are absolute. */
 export interface Wishes {
@@ -152,15 +151,6 @@ function frozenHome(home: string, hidden: readonly string[], writable: readonly 
     return isFileOrFolder(path) && !hidden.includes(path) ? [{ kind: "read", path, isLoose }] : [];
   });
   return [{ kind: "empty", path: home }, ...mounts];
-}
-
-/** A file, and the copies that editors and people leave beside it. */
-function withCopies(path: string): string[] {
-  const name = basename(path);
-  const swap = `${name.startsWith(".") ? "" : "."}${name}.swp`;
-  return [name, ...COPY_SUFFIXES.map((suffix) => name + suffix), swap, `#${name}#`].map((each) =>
-    join(dirname(path), each),
-  );
 }
 
 /** A dotfile manager links each file of a folder such as `~/.ssh` to one that it keeps elsewhere. */
