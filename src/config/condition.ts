@@ -12,6 +12,8 @@ import { locate, READINGS, type Reading } from "./real-path.ts";
 interface Evaluation {
   /** Absent for a remote server, whose links cannot be seen from here. */
   readonly reading: Reading | undefined;
+  /** The strings in the condition, with any of which it may compare the names that it goes through. */
+  readonly literals: readonly string[];
   /** Whether another reading of its paths could give another answer. */
   dependsOnReading: boolean;
   /** Kept apart from CEL's errors, which `||` and `&&` may pass over. */
@@ -33,10 +35,11 @@ export function compileCondition(source: string): Condition {
   if (!valid) throw new Error(firstLine(error));
   if (type !== "bool" && type !== "dyn") throw new Error(`it gives a ${type}, not true or false`);
   const evaluate = CEL.parse(source);
+  const literals = literalsIn(evaluate.ast);
   return ({ isLocal, ...facts }) => {
     const variables = { ...facts, args: asCel(facts.args) };
     const holds = (reading: Reading | undefined): boolean => {
-      current = { reading, dependsOnReading: false, doubt: undefined };
+      current = { reading, literals, dependsOnReading: false, doubt: undefined };
       let outcome: unknown;
       try {
         outcome = evaluate(variables);
@@ -50,6 +53,12 @@ export function compileCondition(source: string): Condition {
     // Rules only narrow, so one applies if it does in any way that the server may read the paths.
     return holds(isLocal ? READINGS[0] : undefined) || (current.dependsOnReading && READINGS.slice(1).some(holds));
   };
+}
+
+function literalsIn(node: unknown): string[] {
+  if (Array.isArray(node)) return node.flatMap(literalsIn);
+  if (typeof node !== "object" || node === null || !("op" in node && "args" in node)) return [];
+  return node.op === "value" && typeof node.args === "string" ? [node.args] : literalsIn(node.args);
 }
 
 /** Only the server knows where a relative path starts. Either answer would open some rule, so there is none. */
@@ -75,8 +84,18 @@ function asCel(value: unknown): unknown {
   // A server that copies its arguments by assignment would inherit members that the condition never saw.
   if (Object.hasOwn(value, "__proto__")) throw new Error("the arguments have a member named __proto__");
   const members = Object.entries(value).filter(([, member]) => member !== undefined);
-  // CEL takes no subclass of Map, so the method is replaced on the instance.
-  return Object.assign(new Map(members.map(([name, member]) => [name, asCel(member)])), { get: getUnlessInDoubt });
+  // CEL takes no subclass of Map, so the methods are replaced on the instance.
+  return Object.assign(new Map(members.map(([name, member]) => [name, asCel(member)])), IN_DOUBT);
+}
+
+const IN_DOUBT = { get: getUnlessInDoubt, keys: listing("keys"), [Symbol.iterator]: listing("entries") };
+
+/** `exists`, the other macros and `==` go through a map's names, and look none of them up. */
+function listing(method: "keys" | "entries") {
+  return function (this: Map<string, unknown>): Iterable<unknown> {
+    for (const literal of current.literals) this.get(literal);
+    return Map.prototype[method].call(this);
+  };
 }
 
 const spellings = new WeakMap<object, Map<string, string[]>>();
@@ -94,7 +113,7 @@ function getUnlessInDoubt(this: Map<string, unknown>, name: string): unknown {
 
 function groupByFolded(members: Map<string, unknown>): Map<string, string[]> {
   const byFolded = new Map<string, string[]>();
-  for (const name of members.keys())
+  for (const name of Map.prototype.keys.call(members))
     byFolded.set(folded(name), [name, ...(byFolded.get(folded(name)) ?? []).slice(0, 1)]);
   spellings.set(members, byFolded);
   return byFolded;

@@ -133,6 +133,10 @@ describe("a name that differs only by case from one that a rule reads", () => {
   it.each([
     ["has(args.force) && args.force", { Force: true }],
     ["'force' in args", { FORCE: true }],
+    ["args.exists(k, k == 'force')", { Force: true }],
+    ["!args.opts.all(k, !(k in ['force', 'hard']))", { opts: { Hard: true } }],
+    ["'dryRun' in args.map(k, k)", { dryrun: true }],
+    ["args.opts == {'force': true}", { opts: { Force: true } }],
     ["args.branch == 'main'", { branch: "dev", BRANCH: "main" }],
     ["args.?opts.?mask.orValue('') == 'x' || false", { opts: { "ma\u017f\u212a": "x" } }],
     ["args.branch == 'main' && false", { Branch: "main" }],
@@ -144,8 +148,8 @@ describe("a name that differs only by case from one that a rule reads", () => {
     });
   });
 
-  it("is left alone where the rule does not read it", async () => {
-    const rules = [{ tools: ["p:echo"], when: "args.branch == 'main'", effect: "deny" }];
+  it.each(["args.branch == 'main'", "args.exists(k, k == 'force')"])("is left alone under %s", async (when) => {
+    const rules = [{ tools: ["p:echo"], when, effect: "deny" }];
     const { view } = await testRack({ servers: { p: puppet() }, rules });
     const result = await view.call("p:echo", { branch: "dev", a: 1, A: 2, data: { Branch: "main" } });
     expect(result.isError).toBeFalsy();
