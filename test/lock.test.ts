@@ -255,6 +255,16 @@ describe("two configs in one folder", () => {
     expect(file().servers).toEqual({});
   });
 
+  it("are told of a removal from a version 1 file only where no other config keeps the entry", async () => {
+    const { cli, write } = folderWith({ "prod.json": configOf({ p: "read", live: "page", gone: "old" }) });
+    await cli("prod.json", "lock");
+    write("prod.json", PROD);
+    write("dev.json", DEV);
+    const removed = async (...words: string[]) => (await cli("dev.json", ...words)).stdout.match(/^removed .*/gm);
+    expect(await removed("lock", "--check")).toEqual(["removed gone:old", "removed p:read"]);
+    expect(await removed("lock")).toEqual(["removed gone:old"]);
+  });
+
   it("keep the entries of a config that is broken or absent just now", async () => {
     const { cwd, cli, tools, write } = folderWith({ "prod.json": PROD });
     await cli("prod.json", "lock");

@@ -6,7 +6,7 @@ import { lock } from "proper-lockfile";
 import { readTextFile } from "../config/files.ts";
 import { readConfigText } from "../config/load.ts";
 import { messageOf, ToolrackError } from "../errors/index.ts";
-import { type Lockfile, sectionName, writeLockfile } from "./file.ts";
+import { type Lockfile, sectionName } from "./file.ts";
 import type { LockedServers } from "./form.ts";
 
 const CONFIG_FILE = /\.(jsonc?|ya?ml|toml)$/i;
@@ -31,15 +31,22 @@ export async function exclusively<T>(path: string, work: () => Promise<T>): Prom
  * A config that is alone in its folder writes the common entries, which hold under any file name. Among others it
  * writes a section of its own, and a common entry stays for as long as a config with no section has that server.
  */
-export async function saveEntries(path: string, config: string, before: Lockfile | undefined, entries: LockedServers) {
+export async function entriesToSave(
+  path: string,
+  config: string,
+  before: Lockfile | undefined,
+  entries: LockedServers,
+) {
   const own = sectionName(config);
   const others = (await configsIn(dirname(path))).filter(({ section }) => section !== own);
   const sections = new Map(before?.sections);
-  if (others.length === 0 && sections.size === 0) return writeLockfile(path, entries);
+  if (others.length === 0 && sections.size === 0) return { common: entries, sections, othersKeep: new Set<string>() };
   sections.set(own, entries);
   const unlocked = others.filter(({ section }) => !sections.has(section));
   const common = [...(before?.common ?? [])].filter(([server]) => unlocked.some(({ has }) => has(server)));
-  return writeLockfile(path, new Map(common), sections);
+  // Until it has a section, this config is compared with the common entries, some of which are the others'.
+  const othersKeep = new Set(before?.sections.has(own) ? [] : common.map(([server]) => server));
+  return { common: new Map(common), sections, othersKeep };
 }
 
 async function configsIn(folder: string): Promise<Neighbour[]> {

@@ -2,8 +2,8 @@ import { toolId } from "../../catalog/id.ts";
 import { homeLogger } from "../../config/home-log.ts";
 import { loadConfig } from "../../config/load.ts";
 import { didYouMean, ToolrackError } from "../../errors/index.ts";
-import { type Lockfile, lockfilePath, readLockfile } from "../../lock/file.ts";
-import { exclusively, saveEntries } from "../../lock/folder.ts";
+import { type Lockfile, lockfilePath, readLockfile, writeLockfile } from "../../lock/file.ts";
+import { entriesToSave, exclusively } from "../../lock/folder.ts";
 import { type Difference, differences, type LockedServers } from "../../lock/form.ts";
 import { scanForLock } from "../../servers/lock-scan.ts";
 import { print, tell } from "../output.ts";
@@ -40,7 +40,10 @@ export async function lock({ config: named, check, server: only }: LockFlags): P
       const locked: LockedServers = file?.servers ?? new Map();
       const kept = [...locked].filter(([name]) => config.servers.has(name) || !isAsked(name));
       const next = new Map([...kept, ...seen]);
-      const found = differences(locked, next);
+      const { common, sections, othersKeep } = await entriesToSave(path, source, file, next);
+      // A check still tells of a tool that one of this config's own servers lacks.
+      const stays = (server: string): boolean => othersKeep.has(server) && !(check && config.servers.has(server));
+      const found = differences(locked, next).filter(({ kind, server }) => kind !== "removed" || !stays(server));
 
       for (const name of servers.keys()) {
         if (seen.has(name)) continue;
@@ -49,7 +52,7 @@ export async function lock({ config: named, check, server: only }: LockFlags): P
       }
       if (down.size > 0) process.exitCode = 2;
       if (check) return report(path, file, found);
-      await saveEntries(path, source, file, next);
+      await writeLockfile(path, common, sections);
       if (file) for (const difference of found) print(show(difference));
       print(`Wrote ${path}: ${tally(found)}.`);
     };
