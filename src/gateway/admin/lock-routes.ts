@@ -1,7 +1,7 @@
 import { Hono } from "hono";
 import * as z from "zod";
 import type { Runtime } from "../../call/runtime.ts";
-import { differences } from "../../lock/form.ts";
+import { differences } from "../../lock/differences.ts";
 import { scanRunning } from "../../servers/lock-scan.ts";
 import { jsonResponse } from "../http/respond.ts";
 

@@ -1,5 +1,6 @@
 import { ToolrackError } from "../../errors/index.ts";
-import { builtImages, type Plan, pushedAs, type Server } from "../plan.ts";
+import { builtImages, pushedAs } from "../images.ts";
+import type { Plan, Server } from "../plan.ts";
 import { attempt, type Command, hasImage } from "./client.ts";
 import { buildGatewayImage } from "./gateway-image.ts";
 

@@ -1,7 +1,8 @@
 /** The pieces that every object of a stack is made from. */
 
 import type { Fields } from "../../config/document.ts";
-import { builtImages, type Plan, pushedAs, type Resources } from "../plan.ts";
+import { builtImages, pushedAs } from "../images.ts";
+import type { Plan, Resources } from "../plan.ts";
 import { type Cluster, objectName } from "./cluster.ts";
 
 /** Left to default to the limits, every sidecar would reserve the whole of its agent's share. */
