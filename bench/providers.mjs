@@ -1,6 +1,6 @@
 // Counts the tools that each model provider would refuse, as their servers wrote them and as the adapters send them.
 import { readFileSync } from "node:fs";
-import { descriptionOf, schemaFor } from "../dist/adapters/schema/index.js";
+import { descriptionOf, schemaFor } from "../dist/adapters/schema/providers.js";
 import { readDefinition } from "../dist/catalog/definition.js";
 import { exposedName } from "../dist/catalog/exposed-name.js";
 import { brokenRules, RULES } from "../test/support/provider-rules.mjs";

@@ -6,7 +6,7 @@ import { readFileSync } from "node:fs";
 import { createServer } from "node:http";
 import { join } from "node:path";
 import { json } from "node:stream/consumers";
-import { tokensOf } from "../dist/catalog/tokens.js";
+import { tokensOf } from "../dist/catalog/catalog.js";
 import { openRack } from "../dist/index.js";
 import { toolboxOf } from "../dist/rack/toolbox.js";
 import { MACHINE, median } from "./measure.mjs";

@@ -5,7 +5,7 @@ import { describe, expect, it } from "vitest";
 import { partsOf, textOf } from "../src/adapters/content.ts";
 import { geminiTools } from "../src/adapters/gemini.ts";
 import { openaiTools } from "../src/adapters/openai.ts";
-import { schemaFor } from "../src/adapters/schema/index.ts";
+import { schemaFor } from "../src/adapters/schema/providers.ts";
 import { remoteView } from "../src/index.ts";
 import { testGateway } from "./support/gateway.ts";
 import { scriptedModel } from "./support/models.ts";

@@ -1,5 +1,5 @@
 import { expect, it, onTestFinished, vi } from "vitest";
-import { LIMITS } from "../src/gateway/limits.ts";
+import { LIMITS } from "../src/gateway/admission.ts";
 import { runCli } from "./support/cli.ts";
 import { ADMIN_KEY, testGateway } from "./support/gateway.ts";
 import { scratch } from "./support/scratch.ts";

@@ -1,6 +1,6 @@
 import { request } from "node:http";
 import { describe, expect, it } from "vitest";
-import { LIMITS } from "../src/gateway/limits.ts";
+import { LIMITS } from "../src/gateway/admission.ts";
 import { ADMIN_KEY, testGateway } from "./support/gateway.ts";
 import { isRunning, journal, puppet } from "./support/servers.ts";
 

@@ -1,8 +1,7 @@
 import fc from "fast-check";
 import { expect, it } from "vitest";
-import { hidingKey } from "../src/llm/hide-key.ts";
-import { noteFor } from "../src/llm/note.ts";
-import { CHAT, MESSAGES, RESPONSES, withNote } from "../src/llm/prompts.ts";
+import { hidingKey } from "../src/gateway/models/forward.ts";
+import { CHAT, MESSAGES, noteFor, RESPONSES, withNote } from "../src/llm/prompts.ts";
 
 const NOTE = JSON.stringify(noteFor("tr")).slice(1, -1);
 const noted = (text: string, form = MESSAGES) => withNote(Buffer.from(text), form, "tr").toString();

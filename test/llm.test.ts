@@ -6,7 +6,7 @@ import { gzipSync } from "node:zlib";
 import Anthropic from "@anthropic-ai/sdk";
 import OpenAI from "openai";
 import { expect, it, onTestFinished } from "vitest";
-import { noteFor } from "../src/llm/note.ts";
+import { noteFor } from "../src/llm/prompts.ts";
 import { testGateway } from "./support/gateway.ts";
 import { journal, puppet } from "./support/servers.ts";
 

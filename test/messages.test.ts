@@ -1,6 +1,6 @@
 import { describe, expect, it } from "vitest";
 import { ExactInteger, stringifyJson } from "../src/index.ts";
-import { MAX_MESSAGE_BYTES } from "../src/upstream/oversize.ts";
+import { MAX_MESSAGE_BYTES } from "../src/upstream/lines.ts";
 import { ids, testRack, textOf } from "./support/rack.ts";
 import { fixtureServer, journal, puppet } from "./support/servers.ts";
 

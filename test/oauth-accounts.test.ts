@@ -2,7 +2,7 @@ import { cpSync, readdirSync, readFileSync, renameSync, rmSync, symlinkSync, wri
 import { join } from "node:path";
 import { beforeEach, describe, expect, it, onTestFinished } from "vitest";
 import { loadConfig } from "../src/config/load.ts";
-import { storeVault } from "../src/gateway/logins.ts";
+import { storeVault } from "../src/gateway/shared-secrets.ts";
 import { openStore } from "../src/store/store.ts";
 import { Account } from "../src/upstream/oauth/account.ts";
 import { logIn, logOut } from "../src/upstream/oauth/login.ts";

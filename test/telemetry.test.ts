@@ -1,10 +1,10 @@
 import { SpanKind, trace } from "@opentelemetry/api";
 import { BasicTracerProvider, InMemorySpanExporter, SimpleSpanProcessor } from "@opentelemetry/sdk-trace-base";
 import { describe, expect, it, onTestFinished } from "vitest";
+import { CallCounts, MAX_TOOLS_PER_SERVER } from "../src/gateway/metrics.ts";
 import { streamLogger } from "../src/log/writers.ts";
-import { CallCounts, MAX_TOOLS_PER_SERVER } from "../src/telemetry/call-counts.ts";
-import { traceContextIn } from "../src/telemetry/context.ts";
 import { protocolAskedFor } from "../src/telemetry/export.ts";
+import { traceContextIn } from "../src/telemetry/spans.ts";
 import { runCli } from "./support/cli.ts";
 import { ADMIN_KEY, serveProcess, testGateway } from "./support/gateway.ts";
 import { serve } from "./support/http.ts";

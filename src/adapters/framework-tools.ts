@@ -3,7 +3,7 @@ import type { InputSchema } from "../catalog/definition.ts";
 import { toolboxOf } from "../rack/toolbox.ts";
 import type { View } from "../rack/types.ts";
 import { GEMINI_IMAGE_TYPES, type Part, partsOf } from "./content.ts";
-import { descriptionOf, schemaFor } from "./schema/index.ts";
+import { descriptionOf, schemaFor } from "./schema/providers.ts";
 
 export interface FrameworkOptions {
   /** With `false`, an image becomes a short note. Chat Completions takes no image in a tool's result. */

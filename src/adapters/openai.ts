@@ -3,7 +3,7 @@ import { ToolrackError } from "../errors/index.ts";
 import type { View } from "../rack/types.ts";
 import { dataUrlOf, imagesOf, type Part, partsWithError, splitImages, textOf } from "./content.ts";
 import { type ProviderTools, providerTools, type WireFormat } from "./provider-tools.ts";
-import { descriptionOf, schemaFor } from "./schema/index.ts";
+import { descriptionOf, schemaFor } from "./schema/providers.ts";
 
 export type { ProviderTools };
 

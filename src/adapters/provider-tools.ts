@@ -1,8 +1,10 @@
 import type { ToolResult } from "../call/call.ts";
+import { errorResult } from "../call/fixed-tools.ts";
 import type { ToolDefinition } from "../catalog/definition.ts";
-import { toolboxOf } from "../rack/toolbox.ts";
+import { messageOf, ToolrackError } from "../errors/index.ts";
+import { parseJson } from "../json/exact.ts";
+import { type Toolbox, toolboxOf } from "../rack/toolbox.ts";
 import type { CallOptions, View } from "../rack/types.ts";
-import { callFromModel } from "./arguments.ts";
 
 /** A view's tools for a loop that talks to one model API. */
 export interface ProviderTools<Definition, Output, Reply> {
@@ -58,4 +60,33 @@ export async function providerTools<Definition, Output, Reply, Id>(
       return answered.length === 0 ? [] : format.reply(answered);
     },
   };
+}
+
+/** Arguments as a model wrote them. Models write nothing at all for a tool that takes none. */
+function parseArguments(text: string): unknown {
+  if (text.trim() === "") return {};
+  try {
+    return parseJson(text);
+  } catch (error) {
+    throw new ToolrackError(
+      "invalid_arguments",
+      `The arguments are not valid JSON: ${messageOf(error)}. Nothing was called. Send one JSON object.`,
+    );
+  }
+}
+
+/** `toolbox.call` for arguments that are JSON text or already parsed. Malformed text is a result with `isError`. */
+export async function callFromModel(
+  toolbox: Toolbox,
+  name: string,
+  given: unknown,
+  options?: CallOptions,
+): Promise<ToolResult> {
+  let args: unknown;
+  try {
+    args = typeof given === "string" ? parseArguments(given) : given;
+  } catch (error) {
+    return errorResult(error);
+  }
+  return toolbox.call(name, args, options);
 }

@@ -2,7 +2,7 @@
 
 import type { CallToolResult, GetPromptResult, Progress, ReadResourceResult } from "@modelcontextprotocol/client";
 import type { Entry } from "../catalog/catalog.ts";
-import { toolId } from "../catalog/id.ts";
+import { toolId } from "../catalog/definition.ts";
 import type { Mode } from "../config/model.ts";
 import { ToolrackError } from "../errors/index.ts";
 import type { JsonObject } from "../json/value.ts";
@@ -10,12 +10,11 @@ import type { Reader } from "../outputs/note.ts";
 import type { OutputStore } from "../outputs/store.ts";
 import type { Principal } from "../policy/grant.ts";
 import type { Objection, OfferKind } from "../policy/policy.ts";
-import type { TraceContext } from "../telemetry/context.ts";
-import type { Arrival } from "../telemetry/spans.ts";
-import type { ClientChannel } from "../upstream/client-channel.ts";
+import type { Arrival, TraceContext } from "../telemetry/spans.ts";
+import type { ClientChannel } from "../upstream/callers.ts";
 import type { RequestOptions } from "../upstream/requests.ts";
-import type { Signal } from "../upstream/signal.ts";
 import type { Supervisor } from "../upstream/supervisor.ts";
+import type { Signal } from "../upstream/wait.ts";
 import type { Approvals } from "./approval.ts";
 import type { FixedTool } from "./fixed-tools.ts";
 import type { CallSummary } from "./record.ts";

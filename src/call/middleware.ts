@@ -7,7 +7,7 @@ import { messageOf, ToolrackError } from "../errors/index.ts";
 import type { JsonObject } from "../json/value.ts";
 import { isObject, nestsDeeperThan } from "../json/value.ts";
 import { createRedactor } from "../log/redact.ts";
-import { MAX_MESSAGE_DEPTH } from "../upstream/oversize.ts";
+import { MAX_MESSAGE_DEPTH } from "../upstream/lines.ts";
 import { waitFor } from "../upstream/wait.ts";
 import type { Call, CallKind, CallResult, Next } from "./call.ts";
 import { idOf, serverNameOf } from "./call.ts";

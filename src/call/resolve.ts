@@ -1,8 +1,8 @@
 /** Finds what a name means, and waits until the caller's instance of that server is ready. */
 
 import type { Catalog, Entry } from "../catalog/catalog.ts";
+import { serverOf, toolId } from "../catalog/definition.ts";
 import { exposedName, prefixOf } from "../catalog/exposed-name.ts";
-import { serverOf, toolId } from "../catalog/id.ts";
 import { didYouMean, ToolrackError } from "../errors/index.ts";
 import type { Principal } from "../policy/grant.ts";
 import { isOffered, mayUse, subjectOf, whyNotUse } from "../policy/policy.ts";

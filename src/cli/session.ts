@@ -1,5 +1,5 @@
 import { resolve } from "node:path";
-import { serverOf } from "../catalog/id.ts";
+import { serverOf } from "../catalog/definition.ts";
 import type { Mode } from "../config/model.ts";
 import { ToolrackError } from "../errors/index.ts";
 import { createLogger, toAll } from "../log/logger.ts";

@@ -1,4 +1,4 @@
-import { storeVault } from "../gateway/logins.ts";
+import { storeVault } from "../gateway/shared-secrets.ts";
 import type { SecretTable } from "../store/secrets.ts";
 import type { TokenVault } from "../upstream/oauth/vault.ts";
 

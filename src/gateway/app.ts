@@ -1,25 +1,21 @@
 import { type ErrorHandler, Hono } from "hono";
 import { ToolrackError } from "../errors/index.ts";
-import { lockRoutes } from "./admin/lock-routes.ts";
 import { operatorRoutes } from "./admin/operator-routes.ts";
 import { adminRoutes } from "./admin/routes.ts";
 import { Refusals } from "./audit/refusals.ts";
 import { consoleRoutes } from "./console.ts";
 import type { Gateway, GatewayEnv } from "./context.ts";
-import { errorResponse } from "./http/errors.ts";
-import { keyGuard, requireAdmin, requireKey } from "./http/guards.ts";
-import type { Binding } from "./http/origin.ts";
-import { jsonResponse } from "./http/respond.ts";
+import { keyGuard, type ListenAddress, requireAdmin, requireKey } from "./http/guards.ts";
+import { errorResponse, jsonResponse } from "./http/respond.ts";
 import type { McpEndpoint } from "./mcp/endpoint.ts";
 import { metricsResponse } from "./metrics.ts";
 import { modelRoutes } from "./models/routes.ts";
-import { restCall } from "./rest/call.ts";
-import { restRoutes } from "./rest/routes.ts";
+import { restCall, restRoutes } from "./rest/routes.ts";
 
 const WITH_OR_WITHOUT_SLASH = { strict: false };
 
 export interface AppOptions {
-  readonly binding: Binding;
+  readonly address: ListenAddress;
   /** Why the gateway should get no traffic, if it should not. */
   whyNotReady(): string | undefined;
 }
@@ -32,7 +28,7 @@ export function createApp(gateway: Gateway, options: AppOptions): Hono<GatewayEn
     if (!(error instanceof ToolrackError)) gateway.log.error({ cause: error.stack }, "a request failed");
     return errorResponse(error);
   };
-  const guard = keyGuard(gateway, options.binding);
+  const guard = keyGuard(gateway, options.address);
   const [mcp, others] = [mcpOnFirstUse(gateway), otherRoutes(gateway, options, refusals).onError(onError)];
   return new Hono<GatewayEnv>(WITH_OR_WITHOUT_SLASH)
     .post("/mcp-rest/tools/call", (c) => guard(c, () => restCall(gateway, c)))
@@ -41,17 +37,17 @@ export function createApp(gateway: Gateway, options: AppOptions): Hono<GatewayEn
     .onError(onError);
 }
 
-function otherRoutes(gateway: Gateway, { binding, whyNotReady }: AppOptions, refusals: Refusals): Hono<GatewayEnv> {
+function otherRoutes(gateway: Gateway, { address, whyNotReady }: AppOptions, refusals: Refusals): Hono<GatewayEnv> {
   const app = new Hono<GatewayEnv>(WITH_OR_WITHOUT_SLASH);
-  const withKey = requireKey(keyGuard(gateway, binding));
+  const withKey = requireKey(keyGuard(gateway, address));
   app.get("/healthz", () => jsonResponse('{"status":"ok"}'));
   app.get("/readyz", () => {
     const reason = whyNotReady();
     return jsonResponse(JSON.stringify({ status: reason ?? "ready" }), reason ? 503 : 200);
   });
 
-  app.route("/", consoleRoutes(gateway, binding));
-  app.get("/metrics", requireKey(keyGuard(gateway, binding, "metrics")), () => metricsResponse(gateway));
+  app.route("/", consoleRoutes(gateway, address));
+  app.get("/metrics", requireKey(keyGuard(gateway, address, "metrics")), () => metricsResponse(gateway));
   app.route("/", modelRoutes(gateway, withKey, refusals));
   app.use(withKey);
   app.route("/", restRoutes(gateway));
@@ -59,7 +55,6 @@ function otherRoutes(gateway: Gateway, { binding, whyNotReady }: AppOptions, ref
 
   app.use("/key/*", requireAdmin).use("/admin/*", requireAdmin);
   app.route("/", adminRoutes({ ...gateway, config: () => gateway.runtime.config }));
-  app.route("/", lockRoutes(gateway.runtime));
   app.route("/", operatorRoutes(gateway));
   return app.notFound(() => errorResponse(new ToolrackError("not_found", "No such route. /openapi.json lists them.")));
 }

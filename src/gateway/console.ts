@@ -3,7 +3,7 @@ import { Hono } from "hono";
 import { PACKAGE_ROOT } from "../config/package.ts";
 import { ToolrackError } from "../errors/index.ts";
 import type { Gateway, GatewayEnv } from "./context.ts";
-import { type Binding, whyForeign } from "./http/origin.ts";
+import { type ListenAddress, whyForeign } from "./http/guards.ts";
 
 const BUILT = new URL("dist/console/", PACKAGE_ROOT);
 
@@ -33,11 +33,11 @@ const HEADERS = {
 };
 
 /** These files hold no data, so they need no key. All that the console shows comes from the admin API. */
-export function consoleRoutes({ runtime }: Gateway, binding: Binding): Hono<GatewayEnv> {
+export function consoleRoutes({ runtime }: Gateway, address: ListenAddress): Hono<GatewayEnv> {
   const routes = new Hono<GatewayEnv>();
   for (const { route, name, type } of FILES) {
     routes.get(route, async (c) => {
-      const foreign = whyForeign(c.env.incoming.headers, binding, runtime.config.gateway);
+      const foreign = whyForeign(c.env.incoming.headers, address, runtime.config.gateway);
       if (foreign) throw new ToolrackError("forbidden", foreign);
       const text = await readFile(new URL(name, BUILT), "utf8");
       return c.body(text, 200, { ...HEADERS, "content-type": `${type}; charset=utf-8` });

@@ -3,12 +3,12 @@ import type { Context } from "hono";
 import type { ToolName } from "../call/resolve.ts";
 import type { Runtime } from "../call/runtime.ts";
 import type { Logger } from "../log/logger.ts";
+import type { KeyPermissions } from "../policy/grant.ts";
 import type { Store } from "../store/store.ts";
-import type { CallCounts } from "../telemetry/call-counts.ts";
 import type { Admission, RequestShare } from "./admission.ts";
 import type { AuditLog } from "./audit/log.ts";
-import type { Identity } from "./identity.ts";
 import type { KeyRing } from "./keys/ring.ts";
+import type { CallCounts } from "./metrics.ts";
 
 /** What every route may use. The config that holds now is `runtime.config`. */
 export interface Gateway {
@@ -39,3 +39,15 @@ export interface GatewayEnv {
 }
 
 export type RequestContext = Context<GatewayEnv>;
+
+/** Who a key stands for. It never changes: an update of the key makes a new one. */
+export interface Identity {
+  /** Safe to show and to store. */
+  readonly id: string;
+  /** The alias, or else the agent, or else the id. */
+  readonly name: string;
+  /** A `metrics` key reads `/metrics` and nothing else. */
+  readonly role: "admin" | "agent" | "metrics";
+  readonly permissions: KeyPermissions;
+  readonly rpmLimit?: number | undefined;
+}

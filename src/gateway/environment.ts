@@ -9,12 +9,10 @@ import { ToolrackError } from "../errors/index.ts";
 import type { OutputStore } from "../outputs/store.ts";
 import type { Grant, Principal } from "../policy/grant.ts";
 import { grantAtGateway, grantOfKey, keptToServers, principalOfKey } from "../policy/grant.ts";
-import { traceContextIn } from "../telemetry/context.ts";
-import type { Arrival } from "../telemetry/spans.ts";
-import { openApproval } from "./approvals/requests.ts";
+import { type Arrival, traceContextIn } from "../telemetry/spans.ts";
+import { openApproval } from "./approvals.ts";
 import { NOT_ENDED } from "./audit/lasting.ts";
-import type { Gateway, RequestContext } from "./context.ts";
-import type { Identity } from "./identity.ts";
+import type { Gateway, Identity, RequestContext } from "./context.ts";
 import type { Narrowing } from "./narrowing.ts";
 import { narrowingOf } from "./narrowing.ts";
 

@@ -1,6 +1,7 @@
 import { once, setMaxListeners } from "node:events";
 import { createServer, type Server } from "node:http";
 import { type AddressInfo, isIPv6 } from "node:net";
+import { setTimeout as sleep } from "node:timers/promises";
 import { getRequestListener } from "@hono/node-server";
 import { PATIENCE_SECONDS } from "../call/listing.ts";
 import { loadMiddleware } from "../call/middleware.ts";
@@ -9,19 +10,16 @@ import type { Config } from "../config/model.ts";
 import { messageOf, ToolrackError } from "../errors/index.ts";
 import type { Logger } from "../log/logger.ts";
 import type { Store } from "../store/store.ts";
-import { CallCounts } from "../telemetry/call-counts.ts";
 import type { TokenVault } from "../upstream/oauth/vault.ts";
 import { pollUntil, waitFor } from "../upstream/wait.ts";
-import { Admission } from "./admission.ts";
+import { Admission, LIMITS } from "./admission.ts";
 import { createApp } from "./app.ts";
 import { AuditLog } from "./audit/log.ts";
-import type { Gateway } from "./context.ts";
-import { isLoopback } from "./http/origin.ts";
-import { followConfig, isMeantFor } from "./keys/ownership.ts";
+import type { Gateway, Identity } from "./context.ts";
+import { isLoopback } from "./http/guards.ts";
 import { KeyRing } from "./keys/ring.ts";
-import { LIMITS } from "./limits.ts";
-import { storeVault } from "./logins.ts";
-import { sharedStateSecret } from "./mcp/state-secret.ts";
+import { CallCounts } from "./metrics.ts";
+import { sharedStateSecret, storeVault } from "./shared-secrets.ts";
 
 /** Longer than the 60 s of common load balancers, which would otherwise send into a socket as it closes. */
 const KEEP_ALIVE_MS = 75_000;
@@ -103,7 +101,7 @@ export async function startGateway({
     if (keys.isStoreAway) return "store_unavailable";
     return isStarting ? "starting" : undefined;
   };
-  const app = createApp(gateway, { binding: { host: host.toLowerCase(), isLoopback: isLoopback(host) }, whyNotReady });
+  const app = createApp(gateway, { address: { host: host.toLowerCase(), isLoopback: isLoopback(host) }, whyNotReady });
   const server = createServer({ keepAliveTimeout: KEEP_ALIVE_MS }, getRequestListener(app.fetch));
 
   let closing: Promise<void> | undefined;
@@ -156,4 +154,34 @@ async function shutDown(
   await keys.close();
   await audit.close();
   await store.close();
+}
+
+const NOTE_RETRY_MS = 1000;
+
+/** False for a key that can reach nothing in this config, and so was surely made for another. */
+export function isMeantFor({ agents, servers }: Config, { permissions }: Identity): boolean {
+  if (permissions.agent !== undefined) return agents.has(permissions.agent);
+  if (!permissions.servers?.length || permissions.servers.some((name) => servers.has(name))) return true;
+  return [...servers.values()].some(({ allowAllKeys }) => allowAllKeys);
+}
+
+/** Returns what to call after a reload. A new replica knows the config by its latest text, and its name may be new. */
+export function followConfig({ runtime, store, keys, audit, log, draining }: Gateway): () => Promise<void> {
+  const enter = async (): Promise<void> => {
+    for (let tries = 0; !draining.aborted; tries += 1) {
+      try {
+        await audit.flush();
+        await store.configs.enter(runtime.config);
+        return await keys.refresh();
+      } catch (error) {
+        if (tries === 0) log.error({ error: messageOf(error) }, "The edited config waits to be noted in the store");
+        await sleep(NOTE_RETRY_MS, undefined, { ref: false });
+      }
+    }
+  };
+  let last = Promise.resolve();
+  return () => {
+    last = last.then(enter);
+    return last;
+  };
 }

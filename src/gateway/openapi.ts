@@ -1,7 +1,116 @@
+import * as z from "zod";
 import { VERSION } from "../config/package.ts";
-import { ADMIN_PATHS, OPERATOR_PATHS } from "./admin/openapi.ts";
-import { MODEL_PATHS } from "./models/openapi.ts";
+import { MODEL_ROUTES, type ModelRoute } from "../llm/routes.ts";
+import * as operator from "./admin/operator-schemas.ts";
+import * as schemas from "./admin/schemas.ts";
+import { ApprovalsResponse, ApprovalView, DecisionRequest } from "./admin/schemas.ts";
 import { REST_PATHS, REST_SCHEMAS } from "./rest/openapi.ts";
+
+const ErrorResponse = z.object({ detail: z.object({ error: z.string(), message: z.string() }) });
+
+export const ADMIN_PATHS: Readonly<Record<string, object>> = {
+  "/key/generate": post("generateKey", "Make a key", schemas.GenerateRequest, schemas.GenerateResponse),
+  "/key/update": post(
+    "updateKey",
+    "Change a key; null clears a setting",
+    schemas.UpdateRequest,
+    schemas.UpdateResponse,
+  ),
+  "/key/delete": post("deleteKeys", "Revoke keys, all or none", schemas.DeleteRequest, schemas.DeleteResponse),
+  "/key/info": get("getKey", "Show a key's settings", schemas.InfoQuery, schemas.InfoResponse),
+  "/key/list": get("listKeys", "List keys", schemas.ListQuery, schemas.ListResponse),
+  "/admin/lock": get("getLock", "Show how the tools differ from the lockfile", z.object({}), operator.LockResponse),
+  "/admin/audit": get("listAudit", "List audit rows, newest first", schemas.AuditQuery, schemas.AuditResponse),
+  "/admin/approvals": get("listApprovals", "List pending requests, oldest first", z.object({}), ApprovalsResponse),
+  "/admin/approvals/{id}/approve": decision("approveCall", "Let a held call run, once"),
+  "/admin/approvals/{id}/deny": decision("denyCall", "Refuse a held call, or withdraw an unused approval"),
+};
+
+export const OPERATOR_PATHS: Readonly<Record<string, object>> = {
+  "/admin/servers": get("listServers", "Show each server's state", z.object({}), operator.ServersResponse),
+  "/admin/servers/{name}/restart": {
+    post: {
+      operationId: "restartServer",
+      summary: "Restart a server, letting its calls finish",
+      tags: ["admin"],
+      parameters: [{ name: "name", in: "path", required: true, schema: { type: "string" } }],
+      responses: responsesOf(operator.ServerView),
+    },
+  },
+  "/admin/tools": get("listAllTools", "List every known tool", z.object({}), operator.ToolsResponse),
+  "/admin/access": get("getAccess", "Show what each agent may call", operator.AccessQuery, operator.AccessResponse),
+  "/admin/stats": get("getStats", "Count calls over time", operator.StatsQuery, operator.StatsResponse),
+  "/admin/audit/export": get("exportAudit", "Download audit rows", operator.ExportQuery, [
+    "text/csv",
+    "application/x-ndjson",
+  ]),
+};
+
+/** The schema of a JSON answer, or the media types of a download. */
+type Answer = z.ZodType | string[];
+
+function post(operationId: string, summary: string, body: z.ZodType, response: z.ZodType): object {
+  const requestBody = { required: true, content: contentOf(body) };
+  return { post: { operationId, summary, tags: ["admin"], requestBody, responses: responsesOf(response) } };
+}
+
+function decision(operationId: string, summary: string): object {
+  const parameters = [{ name: "id", in: "path", required: true, schema: { type: "string" } }];
+  const requestBody = { required: false, content: contentOf(DecisionRequest) };
+  const responses = responsesOf(ApprovalView);
+  return { post: { operationId, summary, tags: ["admin"], parameters, requestBody, responses } };
+}
+
+function get(operationId: string, summary: string, query: z.ZodObject, response: Answer): object {
+  const { properties = {}, required = [] } = z.toJSONSchema(query, { io: "input" });
+  const parameters = Object.entries(properties).map(([name, schema]) => ({
+    name,
+    in: "query",
+    required: required.includes(name),
+    schema,
+  }));
+  return { get: { operationId, summary, tags: ["admin"], parameters, responses: responsesOf(response) } };
+}
+
+function responsesOf(success: Answer): object {
+  const content = Array.isArray(success) ? Object.fromEntries(success.map((type) => [type, {}])) : contentOf(success);
+  return {
+    200: { description: "Done", content },
+    default: { description: "Refused. This route needs the admin key.", content: contentOf(ErrorResponse) },
+  };
+}
+
+function contentOf(type: z.ZodType): object {
+  const { $schema: _, ...schema } = z.toJSONSchema(type, { io: "input" });
+  return { "application/json": { schema } };
+}
+
+const MODEL = { name: "model", in: "path", required: true, schema: { type: "string" } };
+
+/** The bodies are the providers' own, and their documents describe them. */
+function operationOf({ method, path, family, form }: ModelRoute): object {
+  return {
+    summary: `Passed on to the ${family ?? "client's"} provider${form ? ", with the prompt note" : ""}`,
+    description: "Also served without /v1.",
+    tags: ["models"],
+    security: [{ key: [] }, { apiKey: [] }],
+    ...(path.endsWith("*") && { parameters: [MODEL] }),
+    ...(method === "POST" && {
+      requestBody: { required: true, content: { "application/json": { schema: { type: "object" } } } },
+    }),
+    responses: {
+      200: { description: "The provider's answer or stream." },
+      default: { description: "The provider's error, or the gateway's refusal in the same shape." },
+    },
+  };
+}
+
+export const MODEL_PATHS: Readonly<Record<string, object>> = Object.fromEntries(
+  MODEL_ROUTES.map((route) => [
+    `/v1${route.path.replace("*", "{model}")}`,
+    { [route.method.toLowerCase()]: operationOf(route) },
+  ]),
+);
 
 const probe = (summary: string): object => ({
   get: { summary, security: [], responses: { 200: { description: "Yes." }, 503: { description: "No." } } },

@@ -4,7 +4,7 @@
  */
 
 import type { Node } from "jsonc-parser";
-import type { Headers } from "./headers.ts";
+import type { Headers } from "./families.ts";
 import { items, member } from "./splice.ts";
 
 export interface NamedModels {

@@ -2,7 +2,6 @@
 
 import { isUtf8 } from "node:buffer";
 import { applyEdits, type Edit, type Node, parseTree } from "jsonc-parser";
-import { mentionsCli, noteFor } from "./note.ts";
 import { appendParagraph, insertItem, items, member, setMember } from "./splice.ts";
 
 /** A tree takes some hundred bytes for each value, so a body of tiny values could fill the memory. */
@@ -101,4 +100,19 @@ function systemContents(messages: Node | undefined): (Node | undefined)[] {
 function textOf(prompt: Node | undefined): string {
   const strings = [prompt, ...items(prompt).map((block) => member(block, "text"))];
   return strings.flatMap((node) => (node?.type === "string" ? [node.value] : [])).join("\n");
+}
+
+/** The same for every key and request, so that it never spoils a provider's prompt cache. */
+export function noteFor(cli: string): string {
+  return [
+    "You have further tools, which you use from the shell:",
+    `- \`${cli} list\` lists them.`,
+    `- \`${cli} describe TOOL\` shows a tool's arguments.`,
+    `- \`${cli} call TOOL --args '{"name": "value"}'\` calls it and prints the result.`,
+    "Describe a tool before you first call it.",
+  ].join("\n");
+}
+
+export function mentionsCli(prompt: string, cli: string): boolean {
+  return ["toolrack list", "libCRS mcp", `${cli} list`].some((phrase) => prompt.includes(phrase));
 }

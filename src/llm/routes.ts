@@ -1,6 +1,7 @@
 import { unescape as percentDecode } from "node:querystring";
 import type { LlmConfig } from "../config/model.ts";
 import { ToolrackError } from "../errors/index.ts";
+import { isObject } from "../json/value.ts";
 import { FAMILY_NAMES, type FamilyName } from "./families.ts";
 import { CHAT, MESSAGES, type PromptForm, RESPONSES } from "./prompts.ts";
 
@@ -53,4 +54,24 @@ export function providerPath({ path }: ModelRoute, id: readonly string[] | undef
 /** Colons and at signs are common in ids, and mean nothing in a path. */
 function encodeSegment(segment: string): string {
   return segment.replace(/[^:@]+/g, encodeURIComponent);
+}
+
+/** The most that Anthropic's API gives. A shorter page might hold no granted model, which ends a client's paging. */
+const LARGEST_PAGE = "1000";
+
+export function withLargestPage(query: string): string {
+  const parameters = new URLSearchParams(query);
+  parameters.set("limit", LARGEST_PAGE);
+  return `?${parameters}`;
+}
+
+/** Built anew, since a list's other members may name models too. Throws for what is no list. */
+export function listOfOnly(list: unknown, isGranted: (model: string) => boolean): object {
+  if (!isObject(list) || !Array.isArray(list.data)) throw new Error("its answer is no list of models");
+  const data = list.data.filter(
+    (model): model is { id: string } => isObject(model) && typeof model.id === "string" && isGranted(model.id),
+  );
+  if (!("has_more" in list)) return { object: "list", data };
+  const [first, last] = [data[0]?.id ?? null, data.at(-1)?.id ?? null];
+  return { data, has_more: list.has_more === true && last !== null, first_id: first, last_id: last };
 }

@@ -2,7 +2,7 @@ import { lstatSync, readFileSync, realpathSync, statSync } from "node:fs";
 import { basename, dirname, join } from "node:path";
 import { printParseErrorCode, visit } from "jsonc-parser";
 import type { ToolDefinition } from "../catalog/definition.ts";
-import { toolId } from "../catalog/id.ts";
+import { toolId } from "../catalog/definition.ts";
 import { ABSENT, clearPlaceholder, isPlaceholder, stampOf, writeWhole } from "../config/files.ts";
 import type { Config } from "../config/model.ts";
 import { messageOf, ToolrackError } from "../errors/index.ts";

@@ -4,10 +4,9 @@ import fc from "fast-check";
 import { expect, it } from "vitest";
 import { scratch } from "../../test/support/scratch.ts";
 import { cutResult } from "./cut.ts";
-import { fileOutputs } from "./files.ts";
 import { byTool, cutOf } from "./note.ts";
 import { readOutput } from "./read.ts";
-import { newOutputId, OUTPUT_LIMITS, overLimits } from "./store.ts";
+import { fileOutputs, newOutputId, OUTPUT_LIMITS, overLimits } from "./store.ts";
 
 const kept = async (text: string) => {
   const [outputs, id] = [fileOutputs("a", scratch()), newOutputId()];

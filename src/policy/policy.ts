@@ -1,6 +1,6 @@
 /** Who may use what, as pure functions. Lists, calls, `explain` and the console's grid all ask these. */
 
-import { toolId } from "../catalog/id.ts";
+import { toolId } from "../catalog/definition.ts";
 import type { Path } from "../config/document.ts";
 import type { Globs } from "../config/glob.ts";
 import { matchesGlob } from "../config/glob.ts";

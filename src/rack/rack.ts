@@ -20,14 +20,13 @@ import { checkGlobs, checkLimit, checkMode, checkName, checkOptions, checkTimeou
 import { messageOf, ToolrackError } from "../errors/index.ts";
 import type { Logger } from "../log/logger.ts";
 import type { Redact } from "../log/redact.ts";
-import { fileOutputs } from "../outputs/files.ts";
+import { fileOutputs } from "../outputs/store.ts";
 import type { Principal } from "../policy/grant.ts";
 import { exposureOf, grantOfAgent, keptToTools, principalOf } from "../policy/grant.ts";
 import type { BuiltinTool } from "../servers/function-tools.ts";
 import { BUILTIN } from "../servers/function-tools.ts";
 import type { RegistryOptions } from "../servers/registry.ts";
-import type { ClientChannel } from "../upstream/client-channel.ts";
-import { FORMS } from "../upstream/client-channel.ts";
+import { type ClientChannel, FORMS } from "../upstream/callers.ts";
 import type { ServerStatus } from "../upstream/status.ts";
 import { waitFor } from "../upstream/wait.ts";
 import { viewApprovals } from "./approvals.ts";
@@ -177,7 +176,7 @@ function answeringForms(onElicit: NonNullable<CallOptions["onElicit"]>, redact: 
   return {
     capabilities: FORMS,
     logLevel: undefined,
-    round: undefined,
+    inputReply: undefined,
     log: () => {},
     async ask({ params = {} }, signal) {
       const request = params as ElicitRequest;

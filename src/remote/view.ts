@@ -1,7 +1,6 @@
 import type { ToolResult } from "../call/call.ts";
-import type { Tool } from "../catalog/catalog.ts";
+import type { ListedTool, Tool } from "../catalog/catalog.ts";
 import { asSent } from "../catalog/json-arguments.ts";
-import type { ListedTool } from "../catalog/listing.ts";
 import type { Environment, Mode } from "../config/model.ts";
 import { checkMode, checkName, checkOptions, checkTimeout } from "../config/options.ts";
 import { ToolrackError } from "../errors/index.ts";

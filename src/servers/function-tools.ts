@@ -1,8 +1,8 @@
 import type { CallToolResult, Progress } from "@modelcontextprotocol/client";
 import { Catalog, type Entry } from "../catalog/catalog.ts";
-import { type InputSchema, readDefinition } from "../catalog/definition.ts";
-import { toolId } from "../catalog/id.ts";
-import { type Config, DEFAULT_TIMEOUT_SECONDS, type ServerConfig } from "../config/model.ts";
+import { type InputSchema, readDefinition, toolId } from "../catalog/definition.ts";
+import type { Config, ServerConfig } from "../config/model.ts";
+import { DEFAULT_TIMEOUT_SECONDS } from "../config/model.ts";
 import { checkTimeout } from "../config/options.ts";
 import { didYouMean, messageOf, ToolrackError } from "../errors/index.ts";
 import { isObject, type JsonObject } from "../json/value.ts";

@@ -6,7 +6,7 @@ import type { JsonObject } from "../json/value.ts";
 import { Lock } from "../lock/file.ts";
 import type { Logger } from "../log/logger.ts";
 import type { Redact } from "../log/redact.ts";
-import { FORMS, PASSED_CAPABILITIES } from "../upstream/client-channel.ts";
+import { FORMS, PASSED_CAPABILITIES } from "../upstream/callers.ts";
 import type { TokenVault } from "../upstream/oauth/vault.ts";
 import { guardedBy } from "../upstream/sandbox/guarded.ts";
 import type { ServerStatus } from "../upstream/status.ts";

@@ -1,6 +1,6 @@
 /** What only a running server reveals: globs that match none of its tools, and tools that the lockfile withholds. */
 
-import { serverOf, toolId } from "../catalog/id.ts";
+import { serverOf, toolId } from "../catalog/definition.ts";
 import type { Path } from "../config/document.ts";
 import { Globs } from "../config/glob.ts";
 import { didYouMean } from "../errors/index.ts";

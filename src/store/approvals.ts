@@ -2,8 +2,7 @@ import { randomBytes } from "node:crypto";
 import type { Transaction } from "kysely";
 import type { Mode } from "../config/model.ts";
 import { type Scope, visibleTo } from "./configs.ts";
-import { advance } from "./counters.ts";
-import type { Database, Tables } from "./database.ts";
+import { advance, type Database, type Tables } from "./database.ts";
 
 export interface ApprovalColumns {
   id: string;

@@ -2,11 +2,9 @@ import { isDeepStrictEqual } from "node:util";
 import { type CompiledQuery, sql as raw, type SqlBool, type Transaction } from "kysely";
 import type { Mode } from "../config/model.ts";
 import { addToMinutes, pruneMinutes, type TotalsColumns, totalsSince } from "./audit-minutes.ts";
-import { type AuditPage, type AuditQuery, findRows, idAtEnd } from "./audit-query.ts";
-import { blockOf, indexBlock, pruneTerms } from "./audit-terms.ts";
+import { type AuditPage, type AuditQuery, blockOf, findRows, idAtEnd, indexBlock, pruneTerms } from "./audit-query.ts";
 import { ownedBy, type Scope, visibleTo } from "./configs.ts";
-import { advance } from "./counters.ts";
-import type { Database, Tables } from "./database.ts";
+import { advance, type Database, type Tables } from "./database.ts";
 
 export interface AuditRow {
   /** Milliseconds since 1970. */

@@ -5,8 +5,7 @@ import { existsSync } from "node:fs";
 import { type Kysely, type RawBuilder, sql as raw, type SqlBool } from "kysely";
 import type { GatewayConfig } from "../config/model.ts";
 import { type ConfigPlace, placeOf, withoutLinks } from "../config/place.ts";
-import { advance } from "./counters.ts";
-import type { Database, Tables } from "./database.ts";
+import { advance, type Database, type Tables } from "./database.ts";
 
 /** A path at which a config has been seen. */
 export interface ConfigColumns {

@@ -3,9 +3,8 @@ import { messageOf, ToolrackError } from "../errors/index.ts";
 import type { ApprovalColumns } from "./approvals.ts";
 import type { AuditColumns } from "./audit.ts";
 import type { TotalsColumns } from "./audit-minutes.ts";
-import type { TermColumns } from "./audit-terms.ts";
+import type { TermColumns } from "./audit-query.ts";
 import type { ConfigColumns, ConfigNameColumns } from "./configs.ts";
-import type { CounterColumns } from "./counters.ts";
 import type { KeyColumns } from "./keys.ts";
 import type { OutputColumns } from "./outputs.ts";
 import type { RateColumns } from "./rates.ts";
@@ -62,4 +61,23 @@ export interface Database {
 export function storeFailure(name: string, verb: "opened" | "read" | "written", cause: unknown): ToolrackError {
   if (cause instanceof ToolrackError) return cause;
   return new ToolrackError("store_unavailable", `The store ${name} cannot be ${verb}: ${messageOf(cause)}`, { cause });
+}
+
+export interface CounterColumns {
+  name: "schema" | "keys" | "audit" | "approvals";
+  value: number;
+}
+
+/**
+ * Returns the new value. The row stays locked until the transaction ends, so numbers become visible in order,
+ * which a sequence does not promise: a reader that has seen one number has missed none below it.
+ */
+export async function advance(sql: Transaction<Tables>, name: CounterColumns["name"], by: number): Promise<number> {
+  const { value } = await sql
+    .updateTable("counters")
+    .set((row) => ({ value: row("value", "+", by) }))
+    .where("name", "=", name)
+    .returning("value")
+    .executeTakeFirstOrThrow();
+  return value;
 }

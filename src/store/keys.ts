@@ -2,8 +2,7 @@ import { sql as raw, type Transaction } from "kysely";
 import type { Mode } from "../config/model.ts";
 import { ToolrackError } from "../errors/index.ts";
 import { ownedBy, type Scope } from "./configs.ts";
-import { advance } from "./counters.ts";
-import type { Database, Tables } from "./database.ts";
+import { advance, type Database, type Tables } from "./database.ts";
 
 export interface KeyColumns {
   id: string;
@@ -182,13 +181,10 @@ async function checkAlias(
   alias: KeySettings["alias"],
 ): Promise<void> {
   if (typeof alias !== "string") return;
-  const holders = await sql.selectFrom("keys").select(["id", "owner"]).where("alias", "=", alias).execute();
-  const holder = holders.find((key) => key.id !== id && (owner === null || key.owner === null || key.owner === owner));
-  if (!holder) return;
-  throw new ToolrackError(
-    "conflict",
-    `The alias ${alias} belongs to ${holder.id}. Revoke that key, or choose another.`,
-  );
+  const namesakes = await sql.selectFrom("keys").select(["id", "owner"]).where("alias", "=", alias).execute();
+  const rival = namesakes.find((key) => key.id !== id && (owner === null || key.owner === null || key.owner === owner));
+  if (!rival) return;
+  throw new ToolrackError("conflict", `The alias ${alias} belongs to ${rival.id}. Revoke that key, or choose another.`);
 }
 
 function columnsOf({ role, alias, agent, servers, models, mode, rpmLimit, expiresAt }: KeySettings): ColumnChanges {

@@ -1,8 +1,7 @@
 import { type ColumnDefinitionBuilder, sql as raw, type Transaction } from "kysely";
 import { ToolrackError } from "../errors/index.ts";
-import { blockOf, indexBlock } from "./audit-terms.ts";
-import { advance } from "./counters.ts";
-import type { Engine, Tables } from "./database.ts";
+import { blockOf, indexBlock } from "./audit-query.ts";
+import { advance, type Engine, type Tables } from "./database.ts";
 
 type Migration = (sql: Transaction<Tables>, engine: Engine) => Promise<void>;
 

@@ -42,8 +42,7 @@ export async function connect<T>(
     const { StdioLink } = await import("./stdio/transport.ts");
     return attempt("stdio", () => new StdioLink(server, context));
   }
-  const { HttpLink } = await import("./http/transport.ts");
-  const { suggestsSse } = await import("./http/refusal.ts");
+  const { HttpLink, suggestsSse } = await import("./http/transport.ts");
   const over = (kind: "http" | "sse") => attempt(kind, () => new HttpLink(server, kind, context));
   return over(server.transport).catch((first: Error) => {
     if (server.transportNamed || !suggestsSse(first.cause)) throw first;

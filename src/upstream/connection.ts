@@ -7,10 +7,9 @@ import type {
 } from "@modelcontextprotocol/client";
 import { ToolrackError } from "../errors/index.ts";
 import type { JsonObject } from "../json/value.ts";
-import type { ClientChannel } from "./client-channel.ts";
+import type { ClientChannel } from "./callers.ts";
 import type { Agreement } from "./handshake.ts";
-import { CLIENT_INFO } from "./identity.ts";
-import type { Link, LinkContext } from "./link.ts";
+import { CLIENT_INFO, type Link, type LinkContext } from "./link.ts";
 import { type RequestOptions, Requests, ServerError } from "./requests.ts";
 import { initialize } from "./stdio/initialize.ts";
 

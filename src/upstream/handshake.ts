@@ -10,8 +10,7 @@ import {
   type Transport,
   type VersionNegotiationOptions,
 } from "@modelcontextprotocol/client";
-import { CLIENT_INFO } from "./identity.ts";
-import { type Link, NotDelivered } from "./link.ts";
+import { CLIENT_INFO, type Link, NotDelivered } from "./link.ts";
 
 const PROBE_MS = 2000;
 

@@ -1,12 +1,13 @@
 import type { JSONRPCMessage, TransportSendOptions } from "@modelcontextprotocol/client";
 import type { Config } from "../config/model.ts";
+import { VERSION } from "../config/package.ts";
 import { messageOf } from "../errors/index.ts";
 import { nestsDeeperThan } from "../json/value.ts";
 import type { Logger } from "../log/logger.ts";
 import type { Redact } from "../log/redact.ts";
+import { MAX_MESSAGE_DEPTH } from "./lines.ts";
 import type { TokenVault } from "./oauth/vault.ts";
-import { MAX_MESSAGE_DEPTH } from "./oversize.ts";
-import type { Signal } from "./signal.ts";
+import type { Signal } from "./wait.ts";
 
 export interface SendOptions extends Omit<TransportSendOptions, "requestSignal"> {
   readonly requestSignal?: Signal | undefined;
@@ -108,3 +109,5 @@ export class LoginNeeded extends NotDelivered {
     this.isMet = isMet;
   }
 }
+
+export const CLIENT_INFO = { name: "toolrack", version: VERSION } as const;

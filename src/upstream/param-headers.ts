@@ -38,7 +38,7 @@ export function mirroredParams(inputSchema: JsonObject): MirroredParam[] {
 export function paramHeaders(params: readonly MirroredParam[], args: JsonObject): Record<string, string> {
   const headers: Record<string, string> = {};
   for (const { header, path } of params) {
-    const value = path.reduce<unknown>((holder, name) => (isObject(holder) ? holder[name] : undefined), args);
+    const value = path.reduce<unknown>((parent, name) => (isObject(parent) ? parent[name] : undefined), args);
     if (typeof value !== "string" && typeof value !== "number" && typeof value !== "boolean") continue;
     headers[header] = headerValue(String(value));
   }

@@ -1,12 +1,12 @@
 import type { JSONRPCMessage, Progress } from "@modelcontextprotocol/client";
 import { ToolrackError } from "../errors/index.ts";
 import { isObject, type JsonObject, nestsDeeperThan } from "../json/value.ts";
-import type { TraceContext } from "../telemetry/context.ts";
+import type { TraceContext } from "../telemetry/spans.ts";
 import { Callers, type Sender } from "./callers.ts";
 import { FleetingMap } from "./fleeting-map.ts";
+import { MAX_MESSAGE_DEPTH, OVERCROWDED, OVERSIZE } from "./lines.ts";
 import { type Link, NotDelivered } from "./link.ts";
-import { MAX_MESSAGE_DEPTH, OVERCROWDED, OVERSIZE } from "./oversize.ts";
-import { type Signal, Trigger } from "./signal.ts";
+import { type Signal, Trigger } from "./wait.ts";
 
 /** The SDK numbers its own few requests from zero. */
 const FIRST_ID = 1000;

@@ -1,14 +1,16 @@
 import { messageOf, ToolrackError } from "../errors/index.ts";
 import { isObject, type JsonObject, nestsDeeperThan } from "../json/value.ts";
-import { canAnswer, type Question } from "./client-channel.ts";
+import type { Logger } from "../log/logger.ts";
+import { canAnswer, type Question } from "./callers.ts";
+import type { Connection } from "./connection.ts";
+import { MAX_MESSAGE_DEPTH } from "./lines.ts";
 import { NotDelivered } from "./link.ts";
-import { MAX_MESSAGE_DEPTH } from "./oversize.ts";
 import { paramHeaders } from "./param-headers.ts";
 import type { RequestOptions } from "./requests.ts";
 import type { Supervisor } from "./supervisor.ts";
 import { waitFor } from "./wait.ts";
 
-const MAX_ROUNDS = 10;
+const MAX_INPUT_REQUESTS = 10;
 
 export function unavailable(server: Supervisor, cause = server.status.error ?? `it is ${server.state}`): ToolrackError {
   return new ToolrackError("server_unavailable", `server ${server.config.name} is unavailable: ${cause}`);
@@ -56,10 +58,11 @@ export async function converse(
   options: RequestOptions,
 ): Promise<JsonObject> {
   const began = performance.now();
-  const clientsRound = server.connection?.isModern ? options.client?.round : undefined;
-  let result = await send(server, method, clientsRound ? { ...params, ...clientsRound } : params, options);
-  for (let round = 1; result.resultType === "input_required" && !clientsRound; round += 1) {
-    if (round === MAX_ROUNDS) throw new ToolrackError("server_error", `the server asked for input ${MAX_ROUNDS} times`);
+  const inputReply = server.connection?.isModern ? options.client?.inputReply : undefined;
+  let result = await send(server, method, inputReply ? { ...params, ...inputReply } : params, options);
+  for (let asked = 1; result.resultType === "input_required" && !inputReply; asked += 1) {
+    if (asked === MAX_INPUT_REQUESTS)
+      throw new ToolrackError("server_error", `the server asked for input ${MAX_INPUT_REQUESTS} times`);
     const inputResponses = await gather(result.inputRequests, timeLeft(options, began));
     const next = { ...params, inputResponses, requestState: result.requestState };
     result = await send(server, method, next, timeLeft(options, began));
@@ -91,4 +94,32 @@ async function gather(
 function timeLeft(options: RequestOptions, began: number): RequestOptions {
   const leftMs = options.timeoutSeconds * 1000 - (performance.now() - began);
   return { ...options, timeoutSeconds: Math.max(1, Math.round(leftMs)) / 1000 };
+}
+
+const MAX_PAGES = 1000;
+
+/** Every item of a paged list. `field` is the member of each page that holds them. */
+export async function readPages(
+  connection: Connection,
+  { method, field }: { method: string; field: string },
+  options: RequestOptions,
+  log: Logger,
+): Promise<unknown[]> {
+  const pages: unknown[][] = [];
+  const seen = new Set<string>();
+  for (let cursor: string | undefined; ; ) {
+    const page = await connection.request(method, cursor === undefined ? {} : { cursor }, options);
+    const items = page[field];
+    if (!Array.isArray(items))
+      throw new ToolrackError("server_error", `its answer to ${method} has no "${field}" list`);
+    pages.push(items);
+    if (typeof page.nextCursor !== "string") break;
+    cursor = page.nextCursor;
+    if (seen.has(cursor) || pages.length === MAX_PAGES) {
+      log.warn({ method, pages: pages.length }, "the list repeats a cursor or never ends; keeping what was read");
+      break;
+    }
+    seen.add(cursor);
+  }
+  return pages.flat();
 }

@@ -1,5 +1,5 @@
 import { expect, it } from "vitest";
-import { Trigger } from "./signal.ts";
+import { Trigger } from "./wait.ts";
 
 it("tells each listener once, but for those removed before their turn", () => {
   const [trigger, told] = [new Trigger(), []];

@@ -10,10 +10,8 @@ import type { Connection } from "./connection.ts";
 import type { Link, LoginNeeded } from "./link.ts";
 import type { Guarded } from "./sandbox/guarded.ts";
 import type { ServerState, ServerStatus } from "./status.ts";
-import { Subscriptions } from "./subscriptions.ts";
-import { type Profile, type ToolContext, ToolKeeper } from "./tool-keeper.ts";
-import { NO_TOOLS, type ToolList } from "./tool-list.ts";
-import { Usage } from "./usage.ts";
+import { NO_TOOLS, type Profile, type ToolContext, ToolKeeper, type ToolList } from "./tool-keeper.ts";
+import { Subscriptions, Usage } from "./usage.ts";
 
 const FIRST_BACKOFF_MS = 250;
 const LONGEST_BACKOFF_MS = 30_000;

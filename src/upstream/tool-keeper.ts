@@ -1,10 +1,13 @@
+import { readDefinition, type ToolDefinition } from "../catalog/definition.ts";
 import type { ServerConfig } from "../config/model.ts";
 import { messageOf } from "../errors/index.ts";
+import { isObject } from "../json/value.ts";
 import type { Connection } from "./connection.ts";
 import type { LinkContext } from "./link.ts";
+import { type MirroredParam, mirroredParams } from "./param-headers.ts";
+import { METHOD_NOT_FOUND, ServerError } from "./requests.ts";
+import { readPages } from "./send.ts";
 import type { ServerState } from "./status.ts";
-import { listTools, NO_TOOLS, type ToolList } from "./tool-list.ts";
-import { trailing } from "./trailing.ts";
 
 const REFRESH_QUIET_MS = 50;
 const REFRESH_LONGEST_MS = 1000;
@@ -111,4 +114,68 @@ export class ToolKeeper {
       if (server.state === "ready") this.#context.log.warn({ cause: messageOf(error) }, "cannot refresh the tool list");
     }
   }
+}
+
+export interface ToolList {
+  readonly definitions: readonly ToolDefinition[];
+  /** By tool name, for the tools that have any. */
+  readonly mirrored: ReadonlyMap<string, readonly MirroredParam[]>;
+}
+
+export const NO_TOOLS: ToolList = { definitions: [], mirrored: new Map() };
+
+/** A server's usable tools, each once. A bad one is named in the log and left out. */
+export async function listTools(connection: Connection, server: ServerConfig, context: LinkContext): Promise<ToolList> {
+  const { log, redact } = context;
+  const options = { timeoutSeconds: Math.max(server.timeoutSeconds, server.startupTimeoutSeconds) };
+  // Some servers have tools and do not declare them, so all are asked.
+  const listed = await readPages(connection, { method: "tools/list", field: "tools" }, options, log).catch((error) => {
+    const hasNone =
+      error instanceof ServerError && (!connection.capabilities.tools || error.rpc.code === METHOD_NOT_FOUND);
+    if (hasNone) return [];
+    throw error;
+  });
+
+  const definitions = new Map<string, ToolDefinition>();
+  const mirrored = new Map<string, MirroredParam[]>();
+  for (const [index, raw] of listed.entries()) {
+    try {
+      const definition = readDefinition(raw, redact);
+      if (definitions.has(definition.name)) continue;
+      const params = connection.isModern && server.transport !== "stdio" ? mirroredParams(definition.inputSchema) : [];
+      if (params.length > 0) mirrored.set(definition.name, params);
+      definitions.set(definition.name, definition);
+    } catch (error) {
+      const tool = isObject(raw) && typeof raw.name === "string" ? raw.name.slice(0, 300) : `number ${index + 1}`;
+      log.warn({ tool, cause: messageOf(error) }, "skipping a tool with a bad definition");
+    }
+  }
+  return { definitions: [...definitions.values()], mirrored };
+}
+
+/**
+ * Turns a burst of triggers into one run after it: when they pause for `quietMs`, or after `longestMs` at the latest.
+ * Runs never overlap, and a trigger during one causes another.
+ */
+export function trailing(run: () => Promise<void>, quietMs: number, longestMs: number): () => void {
+  let timer: NodeJS.Timeout | undefined;
+  let firstTrigger = 0;
+  let running = Promise.resolve();
+  let queued = false;
+
+  const fire = (): void => {
+    timer = undefined;
+    queued = true;
+    running = running.then(() => {
+      queued = false;
+      return run();
+    });
+  };
+  return () => {
+    if (queued) return;
+    if (timer === undefined) {
+      firstTrigger = performance.now();
+      timer = setTimeout(fire, quietMs).unref();
+    } else if (performance.now() - firstTrigger < longestMs) timer.refresh();
+  };
 }

@@ -3,7 +3,7 @@ import { createServer } from "node:http";
 import { buffer } from "node:stream/consumers";
 import fc from "fast-check";
 import { expect, it, onTestFinished } from "vitest";
-import { noteFor } from "../../src/llm/note.ts";
+import { noteFor } from "../../src/llm/prompts.ts";
 import { puppet } from "../support/servers.ts";
 import { CODES, fuzzedGateway, INITIALIZE, MODERN_META, modernHeaders, rpc } from "./doors.ts";
 import { mutatedJson } from "./mutations.ts";

@@ -1,5 +1,5 @@
 import { describe, expect, it, onTestFinished, vi } from "vitest";
-import { BLOCK_ROWS } from "../../src/store/audit-terms.ts";
+import { BLOCK_ROWS } from "../../src/store/audit-query.ts";
 import { TABLES } from "../../src/store/copy.ts";
 import type { StoreLocation } from "../../src/store/location.ts";
 import { SCHEMA_VERSION } from "../../src/store/migrations.ts";

@@ -10,7 +10,7 @@ import { AuditLog } from "../../src/gateway/audit/log.ts";
 import { KeyRing } from "../../src/gateway/keys/ring.ts";
 import { createLogger } from "../../src/log/logger.ts";
 import { copyStore, TABLES } from "../../src/store/copy.ts";
-import { advance } from "../../src/store/counters.ts";
+import { advance } from "../../src/store/database.ts";
 import { runCli } from "../support/cli.ts";
 import { serveProcess } from "../support/gateway.ts";
 import { scratch } from "../support/scratch.ts";

@@ -1,4 +1,4 @@
-import type { ApprovalsResponse, ApprovalView } from "../../gateway/approvals/schemas.ts";
+import type { ApprovalsResponse, ApprovalView } from "../../gateway/admin/schemas.ts";
 import { escapeMatches } from "../../json/escape.ts";
 import { type AdminFlags, withAdmin } from "../admin-client.ts";
 import { print, tell } from "../output.ts";

@@ -1,5 +1,4 @@
-import type { Tool } from "../../catalog/catalog.ts";
-import { listed } from "../../catalog/listing.ts";
+import { listed, type Tool } from "../../catalog/catalog.ts";
 import { typesOf } from "../../catalog/schema-types.ts";
 import { stringifyJson } from "../../json/exact.ts";
 import { isObject, type JsonObject } from "../../json/value.ts";

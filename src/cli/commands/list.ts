@@ -1,6 +1,4 @@
-import type { Tool } from "../../catalog/catalog.ts";
-import { listed } from "../../catalog/listing.ts";
-import { COUNTING_METHOD, type Cost, costByServer, costOf } from "../../catalog/tokens.ts";
+import { COUNTING_METHOD, type Cost, costByServer, costOf, listed, type Tool } from "../../catalog/catalog.ts";
 import { head } from "../../outputs/characters.ts";
 import { cutJson, cutText, print, table, tell } from "../output.ts";
 import { type ViewFlags, withView } from "../session.ts";

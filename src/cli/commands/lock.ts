@@ -1,4 +1,4 @@
-import { toolId } from "../../catalog/id.ts";
+import { toolId } from "../../catalog/definition.ts";
 import { homeLogger } from "../../config/home-log.ts";
 import { loadConfig } from "../../config/load.ts";
 import { didYouMean, ToolrackError } from "../../errors/index.ts";

@@ -4,11 +4,9 @@ import { didYouMean, ToolrackError } from "../../errors/index.ts";
 import { NO_SERVERS } from "../../policy/grant.ts";
 import type { KeySettings } from "../../store/keys.ts";
 import type { GatewayEnv } from "../context.ts";
-import { parseObject } from "../http/body.ts";
-import type { KeyInfo } from "../keys/key-set.ts";
+import { adminBody, parseObject } from "../http/body.ts";
 import type { KeyRing } from "../keys/ring.ts";
-import { adminBody } from "./body.ts";
-import { parseDuration } from "./duration.ts";
+import type { KeyInfo } from "../keys/stored-keys.ts";
 import { filtersIn, modelGlobsOf, refuseForeignFields } from "./foreign-fields.ts";
 import {
   DeleteRequest,
@@ -16,6 +14,7 @@ import {
   InfoQuery,
   type KeyView,
   ListQuery,
+  parseDuration,
   parseRequest,
   type SettingsRequest,
   UpdateRequest,

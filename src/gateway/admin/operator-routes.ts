@@ -1,18 +1,32 @@
 import { Hono } from "hono";
+import type { Runtime } from "../../call/runtime.ts";
+import { didYouMean, ToolrackError } from "../../errors/index.ts";
+import { differences } from "../../lock/differences.ts";
+import { scanRunning } from "../../servers/lock-scan.ts";
+import type { Pool } from "../../servers/pool.ts";
+import { unmatchedGrants, unmatchedRestrictions } from "../../servers/reports.ts";
+import type { AuditTable } from "../../store/audit.ts";
 import type { Gateway, GatewayEnv } from "../context.ts";
-import { accessGrid } from "./access-grid.ts";
 import { exportAudit } from "./audit-export.ts";
-import { AccessQuery, ExportQuery, StatsQuery } from "./operator-schemas.ts";
+import {
+  AccessQuery,
+  ExportQuery,
+  type LockResponse,
+  type ServersResponse,
+  type ServerView,
+  StatsQuery,
+  type StatsResponse,
+  type StatsWindow,
+} from "./operator-schemas.ts";
 import { parseRequest } from "./schemas.ts";
-import { restartServer, serversView } from "./servers.ts";
-import { statsOf } from "./stats.ts";
-import { toolsView } from "./tools.ts";
+import { accessGrid, toolsView } from "./tools.ts";
 
 /** Whoever mounts these checks for the admin key first. */
 export function operatorRoutes({ runtime, store, audit }: Gateway): Hono<GatewayEnv> {
   return new Hono<GatewayEnv>()
     .get("/admin/servers", (c) => c.json(serversView(runtime)))
     .post("/admin/servers/:name/restart", async (c) => c.json(await restartServer(runtime, c.req.param("name"))))
+    .get("/admin/lock", (c) => c.json(lockView(runtime)))
     .get("/admin/tools", (c) => c.json(toolsView(runtime)))
     .get("/admin/access", async (c) => c.json(await accessGrid(runtime, parseRequest(AccessQuery, c.req.query()))))
     .get("/admin/stats", async (c) => {
@@ -25,4 +39,79 @@ export function operatorRoutes({ runtime, store, audit }: Gateway): Hono<Gateway
       await audit.flush();
       return exportAudit(store.audit, query);
     });
+}
+
+export function serversView(runtime: Runtime): ServersResponse {
+  return {
+    servers: [...runtime.servers.pools.values()].map((pool) => viewOf(runtime, pool)),
+    warnings: configWarnings(runtime),
+  };
+}
+
+export async function restartServer(runtime: Runtime, name: string): Promise<ServerView> {
+  const pool = poolNamed(runtime, name);
+  if (!pool.config.enabled) throw new ToolrackError("usage", `Server ${name} is disabled. Enable it in the config.`);
+  await runtime.servers.restart(pool);
+  return viewOf(runtime, poolNamed(runtime, name));
+}
+
+function poolNamed({ servers: { pools } }: Runtime, name: string): Pool {
+  const pool = pools.get(name);
+  if (pool) return pool;
+  const shown = name.slice(0, 256);
+  throw new ToolrackError("not_found", `The config has no server ${shown}.${didYouMean(shown, pools.keys())}`);
+}
+
+function viewOf({ redact }: Runtime, { status, instances, lastError }: Pool): ServerView {
+  const stderr = instances.find(({ lastLines }) => lastLines.length > 0)?.lastLines ?? [];
+  return {
+    name: status.name,
+    transport: status.transport,
+    state: status.state,
+    protocol_version: status.protocolVersion,
+    tool_count: status.toolCount,
+    restarts: status.restarts,
+    started_at: status.startedAt,
+    startup_ms: status.startupMs,
+    instances: status.instances,
+    withheld: status.withheld?.length ?? 0,
+    error: status.error && redact(status.error),
+    last_error: lastError && { time: new Date(lastError.time).toISOString(), message: redact(lastError.message) },
+    stderr: stderr.map(redact),
+  };
+}
+
+/** What an operator should know of the config. A broken edit comes first, since the rest is of the config before it. */
+export function configWarnings(runtime: Runtime): string[] {
+  const { config, reloadError, redact } = runtime;
+  const broken = reloadError ? [`The edited config is broken, so the last good one still serves.\n${reloadError}`] : [];
+  const unmatched = [...unmatchedRestrictions(runtime.servers), ...unmatchedGrants(runtime.servers)];
+  return [...broken, ...config.warnings, ...config.unresolved, ...unmatched].map(redact);
+}
+
+function lockView(runtime: Runtime): LockResponse {
+  const { file } = runtime.servers.lock;
+  if (!file || file.problem) return { locked: !!file, problem: file?.problem, differences: [], unchecked: [] };
+  const { seen, unchecked } = scanRunning(runtime.servers, file.servers);
+  return { locked: true, differences: differences(file.servers, seen), unchecked };
+}
+
+const WINDOWS: Readonly<Record<StatsWindow, { seconds: number; buckets: number }>> = {
+  "1h": { seconds: 60, buckets: 60 },
+  "24h": { seconds: 900, buckets: 96 },
+  "7d": { seconds: 7200, buckets: 84 },
+};
+
+/** The last bucket holds `now`, so it is still filling. */
+export async function statsOf(audit: AuditTable, window: StatsWindow, now: number): Promise<StatsResponse> {
+  const { seconds, buckets } = WINDOWS[window];
+  const width = seconds * 1000;
+  const first = now - (now % width) - (buckets - 1) * width;
+  const totals = new Map((await audit.totals(first, width)).map((bucket) => [bucket.time, bucket]));
+  const bucketAt = (time: number) => {
+    const { calls = 0, errors = 0, refused = 0, total_ms = 0, max_ms = 0 } = totals.get(time) ?? {};
+    const mean_ms = calls > refused ? Math.round((total_ms / (calls - refused)) * 1000) / 1000 : 0;
+    return { time: new Date(time).toISOString(), calls, errors, refused, mean_ms, max_ms };
+  };
+  return { bucket_seconds: seconds, buckets: Array.from({ length: buckets }, (_, at) => bucketAt(first + at * width)) };
 }

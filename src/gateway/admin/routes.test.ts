@@ -3,9 +3,9 @@ import { loadConfig } from "../../config/load.ts";
 import { createLogger } from "../../log/logger.ts";
 import { openStore } from "../../store/store.ts";
 import { AuditLog } from "../audit/log.ts";
-import { errorResponse } from "../http/errors.ts";
+import { errorResponse } from "../http/respond.ts";
 import { KeyRing } from "../keys/ring.ts";
-import { ADMIN_PATHS } from "./openapi.ts";
+import { ADMIN_PATHS } from "../openapi.ts";
 import { adminRoutes } from "./routes.ts";
 import { AuditResponse, GenerateResponse, InfoResponse, ListResponse } from "./schemas.ts";
 

@@ -1,6 +1,25 @@
 import * as z from "zod";
 import { didYouMean, ToolrackError } from "../../errors/index.ts";
-import { DURATION_RULE, parseDuration } from "./duration.ts";
+
+const DAY_MS = 86_400_000;
+const UNITS: Readonly<Record<string, number>> = {
+  s: 1000,
+  m: 60_000,
+  h: 3_600_000,
+  d: DAY_MS,
+  w: 7 * DAY_MS,
+  mo: 30 * DAY_MS,
+};
+const LONGEST_MS = 36_500 * DAY_MS;
+
+export const DURATION_RULE = "a whole number above 0 and a unit (s, m, h, d, w or mo), such as 30d, up to 100 years";
+
+/** Milliseconds, or nothing for text that is no duration. */
+export function parseDuration(text: string): number | undefined {
+  const [, count, unit = ""] = /^(\d+)\s*(s|mo?|h|d|w)$/.exec(text.trim()) ?? [];
+  const length = Number(count) * (UNITS[unit] ?? 0);
+  return length > 0 && length <= LONGEST_MS ? length : undefined;
+}
 
 const LARGEST_PAGE = 1000;
 /** LiteLLM's way to say that a key does not expire. */
@@ -146,3 +165,29 @@ export function parseRequest<Schema extends z.ZodObject>(schema: Schema, input: 
   });
   throw new ToolrackError("usage", faults.join(" "));
 }
+
+export const DecisionRequest = z.strictObject({
+  reason: z
+    .string()
+    .regex(/^[^\p{Cc}\p{Cs}]{0,500}$/u, "must be one line of up to 500 characters")
+    .nullish()
+    .describe("Kept in the audit trail. The caller is told the reason of a denial."),
+});
+
+export const ApprovalView = z.object({
+  id: z.string(),
+  state: z.enum(["pending", "approved", "denied"]),
+  key_id: z.string(),
+  key_name: z.string(),
+  agent: z.string().nullable(),
+  mode: z.enum(["plan", "act"]),
+  tool: z.string().describe("server:tool"),
+  arguments: z.string().describe("All of them, as JSON text that keeps every digit, with secrets hidden"),
+  reason: z.string().describe("Which rule asks, and why"),
+  requested_at: z.iso.datetime(),
+  expires_at: z.iso.datetime(),
+});
+export type ApprovalView = z.infer<typeof ApprovalView>;
+
+export const ApprovalsResponse = z.object({ approvals: z.array(ApprovalView) });
+export type ApprovalsResponse = z.infer<typeof ApprovalsResponse>;

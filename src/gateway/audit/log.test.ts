@@ -4,8 +4,7 @@ import { expect, it, onTestFinished } from "vitest";
 import { scratch } from "../../../test/support/scratch.ts";
 import { createLogger } from "../../log/logger.ts";
 import { openStore } from "../../store/store.ts";
-import { LONGEST_NAME } from "./bounded-row.ts";
-import { AuditLog, MOST_QUEUED_ROWS } from "./log.ts";
+import { AuditLog, LONGEST_NAME, MOST_QUEUED_ROWS } from "./log.ts";
 
 const CALL = {
   keyId: "k1",

@@ -4,7 +4,6 @@ import { messageOf } from "../../errors/index.ts";
 import type { Logger } from "../../log/logger.ts";
 import type { AuditRow } from "../../store/audit.ts";
 import type { Store } from "../../store/store.ts";
-import { boundedRow } from "./bounded-row.ts";
 import { LastingCalls } from "./lasting.ts";
 
 export const MOST_QUEUED_ROWS = 50_000;
@@ -163,4 +162,37 @@ export class AuditLog {
 
 function textLength(row: AuditRow): number {
   return (row.arguments?.length ?? 0) + (row.reason?.length ?? 0);
+}
+
+export const LONGEST_NAME = 256;
+const LONGEST_REASON = 1024;
+const LONGEST_ARGUMENTS = 16_384;
+
+/** A caller chooses some of this text, so no row may be large, or of a kind that a database refuses. */
+export function boundedRow(row: AuditRow): AuditRow {
+  return {
+    time: row.time,
+    keyId: row.keyId,
+    keyName: bounded(row.keyName, LONGEST_NAME),
+    agent: row.agent && bounded(row.agent, LONGEST_NAME),
+    door: row.door,
+    mode: row.mode,
+    server: row.server && bounded(row.server, LONGEST_NAME),
+    tool: bounded(row.tool, LONGEST_NAME),
+    decision: row.decision,
+    outcome: row.outcome,
+    reason: row.reason && bounded(row.reason, LONGEST_REASON),
+    durationMs: row.durationMs,
+    argumentBytes: row.argumentBytes,
+    resultBytes: row.resultBytes,
+    arguments: row.arguments && bounded(row.arguments, LONGEST_ARGUMENTS),
+    replaces: row.replaces,
+  };
+}
+
+function bounded(text: string, longest: number): string {
+  // A copy, since a slice would keep the whole of a huge text alive while it is queued.
+  const short = text.length > longest ? Buffer.from(`${text.slice(0, longest - 1)}…`).toString() : text;
+  // PostgreSQL refuses NUL in text.
+  return short.includes("\0") ? short.replaceAll("\0", "␀") : short;
 }

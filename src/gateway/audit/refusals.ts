@@ -2,18 +2,16 @@
 
 import type { CallSummary } from "../../call/record.ts";
 import { readName } from "../../call/resolve.ts";
-import { toolId } from "../../catalog/id.ts";
-import { traceContextIn } from "../../telemetry/context.ts";
-import { openSpan } from "../../telemetry/spans.ts";
-import type { Gateway, RequestContext } from "../context.ts";
+import { toolId } from "../../catalog/definition.ts";
+import { openSpan, traceContextIn } from "../../telemetry/spans.ts";
+import { LIMITS } from "../admission.ts";
+import type { Gateway, Identity, RequestContext } from "../context.ts";
 import { originOf, recordCall } from "../environment.ts";
-import { asCoded } from "../http/errors.ts";
-import type { Identity } from "../identity.ts";
-import { LIMITS } from "../limits.ts";
+import { asCoded } from "../http/respond.ts";
 
 const MINUTE_MS = 60_000;
 const NO_KEY: Identity = { id: "-", name: "-", role: "agent", permissions: {} };
-const DOORS: readonly (readonly [RegExp, string])[] = [
+const ENTRY_POINTS: readonly (readonly [RegExp, string])[] = [
   [/^\/mcp-rest\//, "rest"],
   [/^\/mcp(\/|$)/, "mcp"],
   [/^(\/v1)?\/(chat|responses|messages|models)(\/|$)/, "llm"],
@@ -29,9 +27,9 @@ export class Refusals {
   }
 
   record(c: RequestContext, error: unknown): void {
-    const door = DOORS.find(([path]) => path.test(c.req.path))?.[1];
+    const entryPoint = ENTRY_POINTS.find(([path]) => path.test(c.req.path))?.[1];
     const { code, message } = asCoded(error);
-    if (!door || c.get("isInPipeline") || code === "aborted") return;
+    if (!entryPoint || c.get("isInPipeline") || code === "aborted") return;
     const named = c.get("toolName");
     // A dead server refuses a call, but a list that it fails was refused nothing.
     if (code === "server_unavailable" && named === undefined) return;
@@ -58,9 +56,9 @@ export class Refusals {
       args: undefined,
       result: undefined,
     };
-    recordCall(this.#gateway, originOf(identity ?? NO_KEY, door, { mode }), refusal);
+    recordCall(this.#gateway, originOf(identity ?? NO_KEY, entryPoint, { mode }), refusal);
     const method = c.req.path === "/mcp-rest/tools/call" ? "tools/call" : undefined;
-    const arrival = { door, keyName: identity?.name, traceContext: traceContextIn(c.env.incoming.headers) };
+    const arrival = { door: entryPoint, keyName: identity?.name, traceContext: traceContextIn(c.env.incoming.headers) };
     void Promise.resolve(openSpan(method, arrival)).then((span) => span.end(refusal));
   }
 

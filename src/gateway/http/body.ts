@@ -2,8 +2,8 @@ import { ToolrackError } from "../../errors/index.ts";
 import { CROWDED, isCrowded } from "../../json/crowded.ts";
 import { parseJson } from "../../json/exact.ts";
 import { isObject, type JsonObject, nestsDeeperThan } from "../../json/value.ts";
+import { LIMITS } from "../admission.ts";
 import type { RequestContext } from "../context.ts";
-import { LIMITS } from "../limits.ts";
 
 const utf8 = new TextDecoder("utf-8", { fatal: true });
 
@@ -58,4 +58,9 @@ export function parseObject(bytes: Buffer): JsonObject {
   const value = parseBody(bytes);
   if (!isObject(value)) throw new ToolrackError("usage", "The request's body must be a JSON object.");
   return value;
+}
+
+/** The CLI runs the admin routes in its own process, where there is no socket to read from. */
+export async function adminBody(c: RequestContext): Promise<Buffer> {
+  return c.env ? readBytes(c) : Buffer.from(await c.req.arrayBuffer());
 }

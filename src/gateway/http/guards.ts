@@ -1,11 +1,11 @@
 import type { IncomingHttpHeaders } from "node:http";
+import { isIP } from "node:net";
 import type { MiddlewareHandler } from "hono";
+import type { GatewayConfig } from "../../config/model.ts";
 import { ToolrackError } from "../../errors/index.ts";
-import type { Gateway, GatewayEnv, RequestContext } from "../context.ts";
-import type { Identity } from "../identity.ts";
-import { LIMITS } from "../limits.ts";
+import { LIMITS } from "../admission.ts";
+import type { Gateway, GatewayEnv, Identity, RequestContext } from "../context.ts";
 import { bodyTooLarge } from "./body.ts";
-import { type Binding, whyForeign } from "./origin.ts";
 
 type Guard = <Answer>(
   c: RequestContext,
@@ -15,7 +15,7 @@ type Guard = <Answer>(
 /** Stands before every route that is not open: Host and Origin, the key, and the key's share of the gateway. */
 export function keyGuard(
   { runtime, keys, admission, draining }: Gateway,
-  binding: Binding,
+  address: ListenAddress,
   purpose: "use" | "metrics" = "use",
 ): Guard {
   const admit = (c: RequestContext, identity: Identity | undefined): RequestContext => {
@@ -40,7 +40,7 @@ export function keyGuard(
 
   return (c, next) => {
     const { headers } = c.env.incoming;
-    const foreign = whyForeign(headers, binding, runtime.config.gateway);
+    const foreign = whyForeign(headers, address, runtime.config.gateway);
     if (foreign) throw new ToolrackError("forbidden", foreign);
     if (draining.aborted)
       throw new ToolrackError("gateway_unavailable", "The gateway is shutting down. Nothing was called.");
@@ -63,4 +63,38 @@ export const requireAdmin: MiddlewareHandler<GatewayEnv> = (c, next) => {
 
 function presentedKey({ authorization, "x-api-key": apiKey }: IncomingHttpHeaders): string | undefined {
   return /^Bearer +(\S+)$/i.exec(authorization ?? "")?.[1] ?? (apiKey === undefined ? undefined : String(apiKey));
+}
+
+const HOST_HEADER = /^(?:\[([\da-f:.]+)\]|([\w.-]+))(?::\d+)?$/i;
+
+export interface ListenAddress {
+  /** The name or address that the gateway listens on. */
+  readonly host: string;
+  readonly isLoopback: boolean;
+}
+
+export function isLoopback(host: string): boolean {
+  return host === "localhost" || host === "::1" || (isIP(host) === 4 && host.startsWith("127."));
+}
+
+/**
+ * Why a request's Host or Origin is refused, if it is. A web page can point a public name of its own at this machine,
+ * but it cannot own an address, or a name with no dot such as a container's.
+ */
+export function whyForeign(
+  { host = "", origin }: { readonly host?: string | undefined; readonly origin?: string | undefined },
+  address: ListenAddress,
+  { allowedHosts, allowedOrigins }: GatewayConfig,
+): string | undefined {
+  const [, ipv6, named] = HOST_HEADER.exec(host) ?? [];
+  const name = (ipv6 ?? named ?? "").toLowerCase();
+  const isUnownable = (): boolean => name !== "" && (!name.includes(".") || isIP(name) !== 0);
+  const isOwn = name === address.host || isLoopback(name) || (!address.isLoopback && isUnownable());
+  if (!isOwn && !allowedHosts.includes(name)) return "This Host is not allowed. Add it to gateway.allowed_hosts.";
+
+  const from = origin?.toLowerCase();
+  if (from === undefined || from.replace(/^https?:\/\//, "") === host.toLowerCase() || allowedOrigins.includes(from)) {
+    return undefined;
+  }
+  return "This Origin is not allowed. Add it to gateway.allowed_origins.";
 }

@@ -6,9 +6,8 @@ import { messageOf, ToolrackError } from "../../errors/index.ts";
 import type { Logger } from "../../log/logger.ts";
 import { type KeySettings, valueTaken } from "../../store/keys.ts";
 import type { Store } from "../../store/store.ts";
-import type { Identity } from "../identity.ts";
-import { identityIfLive, type KeyInfo, KeySet } from "./key-set.ts";
-import { StoredKeys } from "./stored-keys.ts";
+import type { Identity } from "../context.ts";
+import { identityIfLive, type KeyInfo, KeySet, StoredKeys } from "./stored-keys.ts";
 import { KeySync } from "./sync.ts";
 
 /** Shorter than `FRESH_MS`, so that requests seldom have to wait for a read. */

@@ -2,8 +2,68 @@ import { isDeepStrictEqual } from "node:util";
 import { messageOf } from "../../errors/index.ts";
 import type { Logger } from "../../log/logger.ts";
 import type { Scope } from "../../store/configs.ts";
-import type { KeyChange, KeyTable } from "../../store/keys.ts";
-import { type KeyInfo, KeySet } from "./key-set.ts";
+import type { KeyChange, KeyRecord, KeyTable } from "../../store/keys.ts";
+import type { Identity } from "../context.ts";
+
+export interface KeyInfo extends KeyRecord {
+  readonly source: "store" | "config";
+}
+
+interface KnownKey {
+  readonly hash: string;
+  readonly info: KeyInfo;
+  readonly identity: Identity;
+}
+
+/** Keys in memory, found by hash or by id in a time that does not grow with their number. */
+export class KeySet {
+  readonly byHash = new Map<string, KnownKey>();
+  readonly byId = new Map<string, KnownKey>();
+  /** The expiries that have not been announced, and a time before which there is none. */
+  readonly #expiries = new Map<string, number>();
+  #nextExpiry = Number.POSITIVE_INFINITY;
+
+  put(hash: string, info: KeyInfo): void {
+    const { id, alias, agent, servers, models, mode, rpmLimit, expiresAt, role = "agent" } = info;
+    const name = alias ?? agent ?? id;
+    const known: KnownKey = {
+      hash,
+      info,
+      identity: { id, name, role, permissions: { agent, servers, models, mode }, rpmLimit },
+    };
+    this.remove(id);
+    this.byHash.set(hash, known);
+    this.byId.set(id, known);
+    if (expiresAt === undefined) return;
+    this.#expiries.set(id, expiresAt);
+    this.#nextExpiry = Math.min(this.#nextExpiry, expiresAt);
+  }
+
+  remove(id: string): void {
+    const known = this.byId.get(id);
+    if (known) this.byHash.delete(known.hash);
+    this.byId.delete(id);
+    this.#expiries.delete(id);
+  }
+
+  /** The ids of the keys that have expired since it was last asked. */
+  takeExpired(now: number): string[] {
+    if (now < this.#nextExpiry) return [];
+    const expired: string[] = [];
+    this.#nextExpiry = Number.POSITIVE_INFINITY;
+    for (const [id, time] of this.#expiries) {
+      if (time <= now) expired.push(id);
+      else this.#nextExpiry = Math.min(this.#nextExpiry, time);
+    }
+    for (const id of expired) this.#expiries.delete(id);
+    return expired;
+  }
+}
+
+export function identityIfLive(known: KnownKey | undefined): Identity | undefined {
+  const expiresAt = known?.info.expiresAt;
+  return expiresAt === undefined || Date.now() < expiresAt ? known?.identity : undefined;
+}
 
 /** A copy of the store's keys that open this config. Each read returns the ids of those that it changed or removed. */
 export class StoredKeys extends KeySet {

@@ -1,8 +1,15 @@
-import { classifyInboundRequest, ProtocolErrorCode } from "@modelcontextprotocol/server";
+import {
+  classifyInboundRequest,
+  createMcpHandler,
+  type McpHttpHandler,
+  ProtocolErrorCode,
+} from "@modelcontextprotocol/server";
+import type { ToolDefinition } from "../../catalog/definition.ts";
 import { ToolrackError } from "../../errors/index.ts";
 import { markValue } from "../../json/exact.ts";
-import { isObject } from "../../json/value.ts";
+import { isObject, type JsonObject } from "../../json/value.ts";
 import { requireServer } from "../../servers/visibility.ts";
+import { type MirroredParam, mirroredParams, paramHeaders } from "../../upstream/param-headers.ts";
 import type { Gateway, RequestContext } from "../context.ts";
 import { environmentOf } from "../environment.ts";
 import { parseBody, readBytes } from "../http/body.ts";
@@ -10,11 +17,12 @@ import { onClosed } from "../http/respond.ts";
 import type { McpCaller } from "./caller.ts";
 import { isPlainCall, takeLane } from "./lane.ts";
 import { initialize, listen, post } from "./legacy.ts";
-import { faultyHeader } from "./mirrored.ts";
-import { serveModern } from "./modern.ts";
 import { PendingCall } from "./pending-call.ts";
+import { createServer, handshakeAt, isHandled } from "./server.ts";
 import { Sessions } from "./sessions.ts";
-import { headerOf, paramsOf, rpcError } from "./wire.ts";
+import { definitionOf } from "./tools.ts";
+import { subscribeAll, Watch } from "./watch.ts";
+import { headerOf, paramsOf, requestFor, rpcError, unmarked } from "./wire.ts";
 
 const SWEEP_MS = 60_000;
 const HEADER_MISMATCH = -32020;
@@ -104,4 +112,91 @@ function isOfOlderRevision(c: RequestContext, body: unknown): boolean {
 
 function noSuchSession(): Response {
   return rpcError(404, -32001, "Session not found. Send initialize to open another.");
+}
+
+// HTTP for clients of revision 2026-07-28, whose requests each stand alone.
+export async function serveModern(
+  gateway: Gateway,
+  c: RequestContext,
+  caller: McpCaller,
+  body: unknown,
+  started?: PendingCall,
+): Promise<Response> {
+  const method = (body as JsonObject | null)?.method;
+  const isListen = method === "subscriptions/listen";
+  const gone = new AbortController();
+  onClosed(c, () => gone.abort());
+  const handler: McpHttpHandler = createMcpHandler(
+    async () => {
+      const handshake = isListen || method === "server/discover" ? await handshakeAt(caller) : undefined;
+      if (isListen) await subscribeAll(feed(gateway, c, caller, handler), paramsOf(body), gone.signal);
+      const server = createServer(caller, { handshake, started });
+      // The SDK answers an unknown method with the required 404 only where no handler would take it.
+      if (!isHandled(method)) server.fallbackRequestHandler = undefined;
+      return server;
+    },
+    { legacy: "reject" },
+  );
+  return unmarked(await handler.fetch(requestFor(c, gone.signal), { parsedBody: markValue(body) }));
+}
+
+/** Feeds one listening stream until it closes, its key is gone, or the gateway drains. */
+function feed(
+  { keys, draining }: Gateway,
+  c: RequestContext,
+  caller: McpCaller,
+  { notify, close }: McpHttpHandler,
+): Watch {
+  const watch = new Watch(caller, (method, params) => {
+    if (method === "notifications/tools/list_changed") notify.toolsChanged();
+    else if (method === "notifications/prompts/list_changed") notify.promptsChanged();
+    else if (method === "notifications/resources/list_changed") notify.resourcesChanged();
+    else notify.resourceUpdated(String(params?.uri));
+  });
+  const onKey = (id: string): void => {
+    if (id === caller.keyId) keys.current(id) ? watch.review() : void close();
+  };
+  keys.on("change", onKey);
+  draining.addEventListener("abort", close);
+  onClosed(c, () => {
+    watch.close();
+    keys.off("change", onKey);
+    draining.removeEventListener("abort", close);
+  });
+  return watch;
+}
+
+const BASE64 = /^=\?base64\?((?:[A-Za-z\d+/]{4})*(?:[A-Za-z\d+/]{2}==|[A-Za-z\d+/]{3}=)?)\?=$/;
+
+const declared = new WeakMap<ToolDefinition, MirroredParam[]>();
+
+/** The `Mcp-Param-` header that is missing or differs from its argument. A proxy in front may have acted on it. */
+export function faultyHeader(
+  caller: McpCaller,
+  params: JsonObject,
+  headerOf: (name: string) => string | undefined,
+): string | undefined {
+  const definition = definitionOf(caller, params.name);
+  if (!definition || !isObject(params.arguments)) return undefined;
+  const mirrored = declaredBy(definition);
+  if (mirrored.length === 0) return undefined;
+  const expected = paramHeaders(mirrored, params.arguments);
+  return Object.keys(expected).find((name) => decoded(headerOf(name.toLowerCase())) !== decoded(expected[name]));
+}
+
+function declaredBy(definition: ToolDefinition): MirroredParam[] {
+  if (!declared.has(definition)) {
+    try {
+      declared.set(definition, mirroredParams(definition.inputSchema));
+    } catch {
+      // Clients mirror nothing for a declaration that the specification forbids.
+      declared.set(definition, []);
+    }
+  }
+  return declared.get(definition) ?? [];
+}
+
+function decoded(value: string | undefined): string | undefined {
+  const encoded = BASE64.exec(value ?? "")?.[1];
+  return encoded === undefined ? value : Buffer.from(encoded, "base64").toString();
 }

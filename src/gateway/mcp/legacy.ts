@@ -12,8 +12,7 @@ import type { RequestContext } from "../context.ts";
 import { onClosed } from "../http/respond.ts";
 import type { McpCaller } from "./caller.ts";
 import { createServer, handshakeAt, type ServerSetting } from "./server.ts";
-import { Session } from "./session.ts";
-import type { HttpSession, Sessions } from "./sessions.ts";
+import { type HttpSession, Session, type Sessions } from "./sessions.ts";
 import type { Tell } from "./watch.ts";
 import { headerOf, paramsOf, requestFor, rpcError, unmarked } from "./wire.ts";
 

@@ -1,9 +1,8 @@
 import type { CallSettings } from "../../call/call.ts";
 import { ToolrackError } from "../../errors/index.ts";
 import type { JsonObject } from "../../json/value.ts";
-import type { ClientChannel, Question } from "../../upstream/client-channel.ts";
-import { type Signal, Trigger } from "../../upstream/signal.ts";
-import { waitFor } from "../../upstream/wait.ts";
+import type { ClientChannel, Question } from "../../upstream/callers.ts";
+import { type Signal, Trigger, waitFor } from "../../upstream/wait.ts";
 
 const LOG_LEVELS = ["debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"];
 const MAX_UNREAD_NOTICES = 1000;
@@ -25,13 +24,13 @@ export type PendingEvent =
   | { readonly kind: "result"; readonly result: JsonObject }
   | { readonly kind: "error"; readonly error: unknown };
 
-export interface Client extends Pick<ClientChannel, "capabilities" | "logLevel" | "round"> {
+export interface Client extends Pick<ClientChannel, "capabilities" | "logLevel" | "inputReply"> {
   readonly wantsProgress: boolean;
 }
 
 /**
  * One request under way upstream, as a queue of what happens to it. It can outlive the exchange that began it, so
- * the fast lane can hand it to the SDK, and an input round can pick it up again, without running it twice.
+ * the fast lane can hand it to the SDK, and a repeated request can pick it up again, without running it twice.
  */
 export class PendingCall {
   readonly #events: PendingEvent[] = [];
@@ -43,13 +42,13 @@ export class PendingCall {
   readonly settled: Promise<void>;
 
   constructor(
-    { capabilities, logLevel, round, wantsProgress }: Client,
+    { capabilities, logLevel, inputReply, wantsProgress }: Client,
     run: (options: CallSettings) => Promise<JsonObject>,
   ) {
     const client: ClientChannel = {
       capabilities,
       logLevel,
-      round,
+      inputReply,
       ask: (question, signal) =>
         waitFor(new Promise<JsonObject>((answer) => this.#add({ kind: "question", question, signal, answer })), {
           signal,

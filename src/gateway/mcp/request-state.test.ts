@@ -1,5 +1,5 @@
 import { afterEach, expect, it, vi } from "vitest";
-import { bindingOf, seal, unseal } from "./request-state.ts";
+import { bindingOf, seal, unseal } from "./exchange.ts";
 
 afterEach(() => vi.useRealTimers());
 

@@ -9,12 +9,11 @@ import { ToolrackError } from "../../errors/index.ts";
 import { isObject, type JsonObject } from "../../json/value.ts";
 import type { Logger } from "../../log/logger.ts";
 import { LONGEST_NAME_QUOTED, serversOffering, visibleServers } from "../../servers/visibility.ts";
-import { readPages } from "../../upstream/pages.ts";
 import type { RequestOptions } from "../../upstream/requests.ts";
+import { readPages } from "../../upstream/send.ts";
 import type { Supervisor } from "../../upstream/supervisor.ts";
 import { waitFor } from "../../upstream/wait.ts";
-import type { McpCaller } from "./caller.ts";
-import { requireText } from "./errors.ts";
+import { type McpCaller, requireText } from "./caller.ts";
 import { exposureAt } from "./tools.ts";
 
 export const PROMPTS = { method: "prompts/list", field: "prompts", capability: "prompts", kind: "prompt" } as const;

@@ -16,10 +16,9 @@ import { markValue, reviveMarks } from "../../json/exact.ts";
 import { isObject, type JsonObject } from "../../json/value.ts";
 import type { OfferKind } from "../../policy/policy.ts";
 import { serversOffering, visibleServers } from "../../servers/visibility.ts";
-import { CLIENT_INFO } from "../../upstream/identity.ts";
+import { CLIENT_INFO } from "../../upstream/link.ts";
 import type { Supervisor } from "../../upstream/supervisor.ts";
-import type { McpCaller } from "./caller.ts";
-import { asProtocolError, requireText } from "./errors.ts";
+import { asProtocolError, type McpCaller, requireText } from "./caller.ts";
 import { carry, type Exchange } from "./exchange.ts";
 import { isLogLevel, type PendingCall } from "./pending-call.ts";
 import {
@@ -31,7 +30,7 @@ import {
   readResource,
   TEMPLATES,
 } from "./resources-and-prompts.ts";
-import type { Session } from "./session.ts";
+import type { Session } from "./sessions.ts";
 import { callNamedTool, definitionOf, listTools } from "./tools.ts";
 
 export const SERVER_INFO = CLIENT_INFO;

@@ -13,12 +13,12 @@ import { CROWDED, isCrowded } from "../../json/crowded.ts";
 import { asLine } from "../../json/escape.ts";
 import { markText, unmarkText } from "../../json/exact.ts";
 import { nestsDeeperThan } from "../../json/value.ts";
-import { passedCapabilities } from "../../upstream/client-channel.ts";
+import { passedCapabilities } from "../../upstream/callers.ts";
 import { edgesOf, LineSplitter, type LongLine } from "../../upstream/lines.ts";
-import { LIMITS } from "../limits.ts";
+import { LIMITS } from "../admission.ts";
 import type { McpCaller } from "./caller.ts";
 import { createServer, handshakeAt } from "./server.ts";
-import { Session } from "./session.ts";
+import { Session } from "./sessions.ts";
 import { subscribeAll } from "./watch.ts";
 
 const ID = String.raw`"id"\s*:\s*(-?(?:0|[1-9]\d*)|"[^"\\\p{Cc}]*")\s*`;

@@ -12,10 +12,9 @@ import type { JsonObject } from "../../json/value.ts";
 import { READ_TOOL } from "../../outputs/note.ts";
 import { type Exposure, exposureOf } from "../../policy/grant.ts";
 import { visibleCatalogs } from "../../servers/visibility.ts";
-import { traceContextIn } from "../../telemetry/context.ts";
+import { traceContextIn } from "../../telemetry/spans.ts";
 import { ServerError } from "../../upstream/requests.ts";
-import type { McpCaller } from "./caller.ts";
-import { requireText } from "./errors.ts";
+import { type McpCaller, requireText } from "./caller.ts";
 
 const exposed = new WeakMap<Entry, ToolDefinition>();
 

@@ -18,7 +18,7 @@ const LIST_CHANGES = ["notifications/resources/list_changed", "notifications/pro
 
 export type Tell = (method: string, params?: JsonObject) => void;
 
-interface Held {
+interface Subscribed {
   readonly instance: Supervisor;
   readonly release: () => void;
 }
@@ -27,10 +27,10 @@ interface Held {
 export class Watch {
   readonly #caller: McpCaller;
   readonly #tell: Tell;
-  readonly #held = new Map<string, Held>();
+  readonly #subscribed = new Map<string, Subscribed>();
   #tools: readonly Entry[] = [];
   #fixed = "";
-  #offers = ":";
+  #serversWithItems = ":";
   #isClosed = false;
 
   constructor(caller: McpCaller, tell: Tell) {
@@ -60,11 +60,11 @@ export class Watch {
         sending.timeoutSeconds,
       );
       this.unsubscribe(uri);
-      if (this.#isClosed || this.#held.size >= MAX_SUBSCRIPTIONS) {
+      if (this.#isClosed || this.#subscribed.size >= MAX_SUBSCRIPTIONS) {
         release();
         throw new ToolrackError("too_large", `a client may watch ${MAX_SUBSCRIPTIONS} resources`);
       }
-      this.#held.set(uri, { instance, release });
+      this.#subscribed.set(uri, { instance, release });
       return {};
     };
     await callOffer(
@@ -77,8 +77,8 @@ export class Watch {
   }
 
   unsubscribe(uri: string): void {
-    this.#held.get(uri)?.release();
-    this.#held.delete(uri);
+    this.#subscribed.get(uri)?.release();
+    this.#subscribed.delete(uri);
   }
 
   close(): void {
@@ -88,7 +88,7 @@ export class Watch {
       .off("server", this.#onServer)
       .off("reload", this.review)
       .off("notice", this.#onNotice);
-    for (const uri of this.#held.keys()) this.unsubscribe(uri);
+    for (const uri of this.#subscribed.keys()) this.unsubscribe(uri);
   }
 
   readonly #onTools = ({ server, owner }: Pick<Notice, "server"> & { owner?: string | undefined }): void => {
@@ -105,7 +105,7 @@ export class Watch {
     const [instance] = serversOffering(this.#caller.runtime.servers, principal, kind, server);
     if (!instance || instance.owner !== owner) return;
     if (LIST_CHANGES.includes(method)) this.#tell(method);
-    else if (method === UPDATED && this.#held.get(String(params.uri))?.instance.config.name === server) {
+    else if (method === UPDATED && this.#subscribed.get(String(params.uri))?.instance.config.name === server) {
       this.#tell(method, { uri: params.uri });
     }
   };
@@ -130,24 +130,26 @@ export class Watch {
     const fixed = fixedTools(exposure)
       .map(({ definition }) => definition.name)
       .join();
-    const [offering = [], prompting = []] = (["resource", "prompt"] as const).map((kind) =>
+    const [withResources = [], withPrompts = []] = (["resource", "prompt"] as const).map((kind) =>
       serversOffering(runtime.servers, principal, kind, server).filter(
         ({ profile }) => profile?.capabilities[`${kind}s`],
       ),
     );
-    const offers = [offering, prompting].map((servers) => servers.map(({ config }) => config.name)).join(":");
+    const serversWithItems = [withResources, withPrompts]
+      .map((servers) => servers.map(({ config }) => config.name))
+      .join(":");
     const changes = [
       ...(isSameList(tools, this.#tools) && fixed === this.#fixed ? [] : ["notifications/tools/list_changed"]),
-      ...(offers === this.#offers ? [] : LIST_CHANGES),
+      ...(serversWithItems === this.#serversWithItems ? [] : LIST_CHANGES),
     ];
-    [this.#tools, this.#fixed, this.#offers] = [tools, fixed, offers];
-    this.#follow(offering);
+    [this.#tools, this.#fixed, this.#serversWithItems] = [tools, fixed, serversWithItems];
+    this.#follow(withResources);
     return changes;
   }
 
   /** A reload replaces an instance, and the new one knows of no subscription. */
   #follow(current: readonly Supervisor[]): void {
-    for (const [uri, { instance }] of this.#held) {
+    for (const [uri, { instance }] of this.#subscribed) {
       const successor = current.find(({ config }) => config.name === instance.config.name);
       if (successor && successor !== instance) this.subscribe(uri).catch(() => {});
     }

@@ -2,19 +2,21 @@
 
 import { RESPONSE_ALREADY_SENT } from "@hono/node-server/utils/response";
 import { Hono, type MiddlewareHandler } from "hono";
+import type { Runtime } from "../../call/runtime.ts";
 import type { Config } from "../../config/model.ts";
 import { ToolrackError } from "../../errors/index.ts";
 import { FAMILIES, type FamilyName } from "../../llm/families.ts";
-import { listOfOnly, withLargestPage } from "../../llm/model-list.ts";
 import { doubtInEnvelope, modelInPath, modelsInBody, type NamedModels } from "../../llm/named-models.ts";
 import { parseModelRequest, withNote } from "../../llm/prompts.ts";
 import {
+  listOfOnly,
   MODEL_ROUTES,
   type ModelRoute,
   modelIdIn,
   providerPath,
   servingFamily,
   spokenFamily,
+  withLargestPage,
 } from "../../llm/routes.ts";
 import type { Principal } from "../../policy/grant.ts";
 import {
@@ -25,15 +27,15 @@ import {
   whyNoModels,
   whyNotModel,
 } from "../../policy/models.ts";
+import { mayReach } from "../../policy/policy.ts";
+import type { Pool } from "../../servers/pool.ts";
+import { visibleEntries } from "../../servers/visibility.ts";
 import type { Refusals } from "../audit/refusals.ts";
-import type { Gateway, GatewayEnv, RequestContext } from "../context.ts";
+import type { Gateway, GatewayEnv, Identity, RequestContext } from "../context.ts";
 import { environmentOf, type GatewayEnvironment } from "../environment.ts";
 import { readBytes } from "../http/body.ts";
-import { asCoded, errorResponse } from "../http/errors.ts";
-import { onClosed } from "../http/respond.ts";
-import type { Identity } from "../identity.ts";
+import { asCoded, errorResponse, onClosed } from "../http/respond.ts";
 import type { ProviderRequest } from "./forward.ts";
-import { hasTools } from "./has-tools.ts";
 import { ModelRow } from "./row.ts";
 
 /** The key is checked inside each route, so that a refusal also has the error format of that provider's API. */
@@ -147,4 +149,15 @@ function refusal(error: unknown, family: FamilyName): Response {
   const { status, headers } = errorResponse(error);
   const { code, message } = asCoded(error);
   return new Response(JSON.stringify(FAMILIES[family].errorBody({ status, code, message })), { status, headers });
+}
+
+/** Starts nothing and waits for nothing: a server whose tools are not known yet counts if it could have one. */
+export function hasTools(runtime: Runtime, principal: Principal): boolean {
+  const hasAny = ({ config, main }: Pool): boolean => {
+    if (!config.enabled || !mayReach(principal, config.name)) return false;
+    const isKnown = main.profile !== undefined || (main.state !== "idle" && main.state !== "starting");
+    if (isKnown) return visibleEntries(runtime.servers, principal, config.name).length > 0;
+    return principal.mode === "act" || config.readOnly || config.planTools.length > 0;
+  };
+  return [...runtime.servers.pools.values()].some(hasAny);
 }

@@ -1,21 +1,28 @@
 /** LiteLLM's REST routes for MCP tools, with a few additions that its clients can ignore. */
 
+import { RESPONSE_ALREADY_SENT } from "@hono/node-server/utils/response";
 import { Hono } from "hono";
+import type { ToolResult } from "../../call/call.ts";
 import { type Listing, type ListRequest, list, PATIENCE_SECONDS, readPage, search } from "../../call/listing.ts";
-import { describeTool } from "../../call/resolve.ts";
+import { callTool } from "../../call/pipeline.ts";
+import { describeTool, type ToolName } from "../../call/resolve.ts";
 import type { Runtime } from "../../call/runtime.ts";
-import type { Entry } from "../../catalog/catalog.ts";
+import { type Entry, listed, toolOf } from "../../catalog/catalog.ts";
+import { checkLimit, checkTimeout } from "../../config/options.ts";
 import { ToolrackError } from "../../errors/index.ts";
-import type { Principal } from "../../policy/grant.ts";
-import { exposureOf } from "../../policy/grant.ts";
+import { asLine } from "../../json/escape.ts";
+import { jsonOf } from "../../json/exact.ts";
+import type { JsonObject } from "../../json/value.ts";
+import { byCommand } from "../../outputs/note.ts";
+import { exposureOf, type Principal } from "../../policy/grant.ts";
 import { whyNotUse } from "../../policy/policy.ts";
+import type { Progress } from "../../rack/types.ts";
 import { visibleCatalogs } from "../../servers/visibility.ts";
 import type { Gateway, GatewayEnv, RequestContext } from "../context.ts";
 import { environmentOf } from "../environment.ts";
-import { errorResponse } from "../http/errors.ts";
-import { jsonResponse } from "../http/respond.ts";
-import { nameIn } from "./name.ts";
-import { entryJson, toolsJson } from "./tools-json.ts";
+import { parseObject, readBytes } from "../http/body.ts";
+import { disconnectSignal, errorBody, errorResponse, jsonResponse } from "../http/respond.ts";
+import { refuseMisplaced } from "../narrowing.ts";
 
 interface WithheldTool {
   readonly server: string;
@@ -95,4 +102,81 @@ function listResponse({ entries, unavailable }: Listing, mode: string, withheld:
   }
   const rest = { error: null, message: `Listed ${entries.length} tools.${warning}`, ...leftOut, mode };
   return jsonResponse(toolsJson(entries, `,${JSON.stringify(rest).slice(1)}`));
+}
+
+const NDJSON = "application/x-ndjson";
+const READER = byCommand();
+const MAX_UNREAD_PROGRESS_BYTES = 1024 * 1024;
+
+export async function restCall(gateway: Gateway, c: RequestContext): Promise<Response> {
+  const body = parseObject(await readBytes(c));
+  const name = nameIn(body);
+  c.set("toolName", name);
+  refuseMisplaced(body);
+  const environment = environmentOf(gateway, c, "rest");
+  const atMostSeconds = (body.timeout_seconds ?? undefined) as number | undefined;
+  checkTimeout(atMostSeconds);
+  const maxOutputChars = (body.max_output_chars ?? undefined) as number | undefined;
+  checkLimit("max_output_chars", maxOutputChars, 0);
+  c.set("isInPipeline", true);
+  const signal = disconnectSignal(c);
+  const run = (onProgress?: (progress: Progress) => void): Promise<ToolResult> =>
+    callTool(gateway.runtime, environment, name, body.arguments ?? {}, {
+      signal,
+      atMostSeconds,
+      onProgress,
+      maxOutputChars,
+      reader: READER,
+    });
+  return c.env.incoming.headers.accept === NDJSON ? streamed(c, run) : jsonResponse(jsonOf(await run()));
+}
+
+/** Becomes a stream of lines at the first progress. Until then, the answer is the plain one with its status. */
+async function streamed(
+  { env: { outgoing } }: RequestContext,
+  run: (onProgress: (progress: Progress) => void) => Promise<ToolResult>,
+): Promise<Response> {
+  try {
+    const result = await run((progress) => {
+      if (!outgoing.headersSent) outgoing.writeHead(200, { "content-type": NDJSON });
+      if (outgoing.writableLength < MAX_UNREAD_PROGRESS_BYTES) outgoing.write(asLine(JSON.stringify({ progress })));
+    });
+    if (!outgoing.headersSent) return jsonResponse(jsonOf(result));
+    outgoing.end(asLine(`{"result":${jsonOf(result)}}`));
+  } catch (error) {
+    if (!outgoing.headersSent) throw error;
+    outgoing.end(asLine(errorBody(error)));
+  }
+  return RESPONSE_ALREADY_SENT;
+}
+
+export function nameIn({ tool, exposed, server_id: server, name }: JsonObject): ToolName {
+  if (typeof server === "string" && server !== "" && typeof name === "string" && name !== "") return { server, name };
+  if (server === undefined && name === undefined) {
+    if (typeof tool === "string") return tool;
+    if (typeof exposed === "string") return { exposed };
+  }
+  throw new ToolrackError("usage", 'Name the tool with "server_id" and "name", or with "tool" alone.');
+}
+
+// Each tool is printed and encoded once, so a list is only a copy of bytes.
+const afterComma = new WeakMap<Entry, Buffer<ArrayBuffer>>();
+
+export function entryJson(entry: Entry): Buffer<ArrayBuffer> {
+  return bytesOf(entry).subarray(1);
+}
+
+/** `ending` follows the `tools` member, and closes the object. */
+export function toolsJson(entries: readonly Entry[], ending: string): Buffer<ArrayBuffer> {
+  const tools = entries.map((entry, index) => (index === 0 ? entryJson(entry) : bytesOf(entry)));
+  return Buffer.concat([Buffer.from('{"tools":['), ...tools, Buffer.from(`]${ending}`)]);
+}
+
+function bytesOf(entry: Entry): Buffer<ArrayBuffer> {
+  let bytes = afterComma.get(entry);
+  if (!bytes) {
+    bytes = Buffer.from(`,${JSON.stringify(listed(toolOf(entry)))}`);
+    afterComma.set(entry, bytes);
+  }
+  return bytes;
 }

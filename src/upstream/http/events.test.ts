@@ -1,7 +1,7 @@
 import { Readable } from "node:stream";
 import { text } from "node:stream/consumers";
 import { expect, it } from "vitest";
-import { OVERSIZE } from "../oversize.ts";
+import { OVERSIZE } from "../lines.ts";
 import { markedEvents } from "./events.ts";
 
 const read = (stream: string) => text(markedEvents(Readable.from([Buffer.from(stream)])));

@@ -4,9 +4,9 @@ import { Readable } from "node:stream";
 import type { Dispatcher } from "undici";
 import { ToolrackError } from "../../errors/index.ts";
 import { isCrowded } from "../../json/crowded.ts";
-import { CLIENT_INFO } from "../identity.ts";
-import { MAX_MESSAGE_BYTES, OVERCROWDED, OVERSIZE } from "../oversize.ts";
-import type { Signal } from "../signal.ts";
+import { MAX_MESSAGE_BYTES, OVERCROWDED, OVERSIZE } from "../lines.ts";
+import { CLIENT_INFO } from "../link.ts";
+import type { Signal } from "../wait.ts";
 
 const COMPRESSED = /\b(?:gzip|deflate|br|zstd|compress)\b/i;
 
@@ -28,10 +28,10 @@ export interface Answer {
   readonly sent: Outgoing;
 }
 
-export type Exchange = (url: URL, outgoing: Outgoing) => Promise<Answer>;
+export type HttpSend = (url: URL, outgoing: Outgoing) => Promise<Answer>;
 
 /** It follows no redirect: the SDK does, and only within the origin. */
-export function exchangeOver(dispatcher: Dispatcher): Exchange {
+export function sendOver(dispatcher: Dispatcher): HttpSend {
   return ({ origin, pathname, search }, sent) =>
     new Promise((resolve, reject) => {
       const { method, headers, body } = sent;

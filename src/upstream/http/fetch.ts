@@ -4,12 +4,12 @@ import type { FetchLike } from "@modelcontextprotocol/client";
 import { markText, unmarkText } from "../../json/exact.ts";
 import { createRedactor } from "../../log/redact.ts";
 import { markedEvents } from "./events.ts";
-import { type Answer, type Exchange, headersOf } from "./exchange.ts";
+import { type Answer, type HttpSend, headersOf } from "./exchange.ts";
 
 const BODILESS = new Set([204, 205, 304]);
 
 /** The `fetch` under the SDK. It carries large integers past the SDK's own JSON handling. */
-export function fetchOver(exchange: Exchange): FetchLike {
+export function fetchOver(exchange: HttpSend): FetchLike {
   return async (url, { method = "GET", headers, body, signal } = {}) => {
     // All the posts of an HTTP+SSE session share one signal, and Node warns at the eleventh.
     if (signal) setMaxListeners(0, signal);

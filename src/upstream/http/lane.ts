@@ -13,12 +13,12 @@ import { isObject } from "../../json/value.ts";
 import type { Link, SendOptions } from "../link.ts";
 import { headerValue } from "../param-headers.ts";
 import { markedEvents } from "./events.ts";
-import type { Answer, Exchange } from "./exchange.ts";
+import type { Answer, HttpSend } from "./exchange.ts";
 
 /** How long a stream may outlast its answer. One that ends by itself leaves its connection for the next call. */
 const LINGER_MS = 1000;
 
-export interface Session {
+export interface UpstreamSession {
   readonly id: string | undefined;
   readonly revision: string;
 }
@@ -30,11 +30,11 @@ export interface Session {
 export class Lane {
   readonly #url: URL;
   readonly #headers: Readonly<Record<string, string>>;
-  readonly #network: Exchange;
+  readonly #network: HttpSend;
   readonly #deliver: (message: JSONRPCMessage) => void;
   readonly #handedOver = new Map<unknown, Answer>();
 
-  constructor(url: URL, headers: Headers, network: Exchange, deliver: (message: JSONRPCMessage) => void) {
+  constructor(url: URL, headers: Headers, network: HttpSend, deliver: (message: JSONRPCMessage) => void) {
     const types = [...(headers.get("accept")?.toLowerCase().split(",") ?? []), "application/json", "text/event-stream"];
     const accept = [...new Set(types.map((type) => type.trim()))].join(", ");
     this.#url = url;
@@ -48,7 +48,7 @@ export class Lane {
   }
 
   /** What the SDK's transport must send through. */
-  readonly exchange: Exchange = async (url, outgoing) => {
+  readonly exchange: HttpSend = async (url, outgoing) => {
     const message = this.#handedOver.size > 0 && outgoing.body ? JSON.parse(outgoing.body) : {};
     const answer = Lane.takes(message) ? this.#handedOver.get(message.id) : undefined;
     if (!answer) return this.#network(url, outgoing);
@@ -59,7 +59,7 @@ export class Lane {
   async send(
     call: JSONRPCRequest,
     options: SendOptions | undefined,
-    session: Session,
+    session: UpstreamSession,
     sendWithSdk: Link["send"],
   ): Promise<void> {
     const signal = options?.requestSignal;
@@ -73,7 +73,7 @@ export class Lane {
     await sendWithSdk(call, options).finally(() => this.#handedOver.delete(call.id));
   }
 
-  #headersFor({ params }: JSONRPCRequest, { id, revision }: Session, own = {}): Record<string, string> {
+  #headersFor({ params }: JSONRPCRequest, { id, revision }: UpstreamSession, own = {}): Record<string, string> {
     const headers: Record<string, string> = Object.assign({}, this.#headers);
     headers["mcp-protocol-version"] = revision;
     for (const [name, value] of Object.entries<string>(own)) headers[name.toLowerCase()] = value;

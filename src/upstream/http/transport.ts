@@ -1,22 +1,26 @@
+import { STATUS_CODES } from "node:http";
 import { unescape as decodeUrlPart } from "node:querystring";
 import {
+  isJSONRPCErrorResponse,
+  type JSONRPCErrorResponse,
   type JSONRPCMessage,
+  SdkHttpError,
   SSEClientTransport,
   SseError,
   StreamableHTTPClientTransport,
   type Transport,
 } from "@modelcontextprotocol/client";
 import type { RemoteServer } from "../../config/model.ts";
+import { messageOf } from "../../errors/index.ts";
 import { markValue, reviveMarks } from "../../json/exact.ts";
 import { Link, type LinkContext, NotDelivered, type SendOptions } from "../link.ts";
 import { Account, usesOAuth } from "../oauth/account.ts";
 import { Bearer } from "../oauth/bearer.ts";
-import { asAbortSignal } from "../signal.ts";
-import { type Exchange, exchangeOver, introduce } from "./exchange.ts";
+import { asAbortSignal } from "../wait.ts";
+import { type HttpSend, introduce, sendOver } from "./exchange.ts";
 import { fetchOver } from "./fetch.ts";
 import { Lane } from "./lane.ts";
 import { createDispatcher, explainNetworkError } from "./network.ts";
-import { explainRefusal, refusalIn, rpcErrorIn, saysSessionExpired } from "./refusal.ts";
 
 const GOODBYE_MS = 1000;
 
@@ -45,7 +49,7 @@ export class HttpLink extends Link {
     const { log } = context;
     const { url, headers } = withCredentialsInHeader(server);
     introduce(headers);
-    const network = this.#exchangeFor(server, context);
+    const network = this.#sendFor(server, context);
     const hasLane = kind === "http" && process.env.TOOLRACK_FAST_LANE !== "0";
     this.#lane = hasLane ? new Lane(url, headers, network, (message) => this.deliver(message)) : undefined;
     const options = { fetch: fetchOver(this.#lane?.exchange ?? network), requestInit: { headers } };
@@ -106,8 +110,8 @@ export class HttpLink extends Link {
   readonly #sendWithSdk: Link["send"] = (message, { requestSignal, ...options } = {}) =>
     this.#inner.send(markValue(message), { ...options, requestSignal: requestSignal && asAbortSignal(requestSignal) });
 
-  #exchangeFor(server: RemoteServer, context: LinkContext): Exchange {
-    const plain = exchangeOver(this.#dispatcher);
+  #sendFor(server: RemoteServer, context: LinkContext): HttpSend {
+    const plain = sendOver(this.#dispatcher);
     if (!usesOAuth(server)) return plain;
     const account = new Account(server, context);
     const bearer = new Bearer(account, context.redact);
@@ -141,4 +145,49 @@ function withCredentialsInHeader(server: RemoteServer): { url: URL; headers: Hea
   }
   [url.username, url.password] = ["", ""];
   return { url, headers };
+}
+
+// What an HTTP error answer means.
+export interface Refusal {
+  readonly status: number;
+  readonly body: string;
+}
+
+// The HTTP+SSE transport has its status only in its message.
+const SDK_PREFIX = /^(?:Error POSTing to endpoint(?: \(HTTP (\d+)\))?|SSE error): (?:Non-200 status code.*)?/;
+const SDK_SUFFIX = / \(redirectPolicy: .*$/;
+
+export function refusalIn(error: unknown): Refusal | undefined {
+  const message = messageOf(error);
+  const stated = error instanceof SdkHttpError ? error.status : error instanceof SseError ? error.code : undefined;
+  const status = stated ?? Number(SDK_PREFIX.exec(message)?.[1]);
+  return status >= 300 ? { status, body: message.replace(SDK_PREFIX, "").replace(SDK_SUFFIX, "") } : undefined;
+}
+
+/** The body of a 401 is left out, since servers quote the rejected credential there, whole or in part. */
+export function explainRefusal({ status, body }: Refusal): string {
+  const heading = `HTTP ${status} ${STATUS_CODES[status] ?? ""}`.trim();
+  if (status === 401) return `${heading}; check the credentials in the server's "headers" or "url"`;
+  const isWorthQuoting = /^\s*[^\s<]/.test(body);
+  return isWorthQuoting ? `${heading}: ${rpcErrorIn(body)?.error.message ?? body}` : heading;
+}
+
+export function saysSessionExpired({ status, body }: Refusal): boolean {
+  return status === 404 || (status === 400 && /session|not initialized/i.test(body));
+}
+
+/** Whether Streamable HTTP failed in the way that it does at a server of the older HTTP+SSE. */
+export function suggestsSse(error: unknown): boolean {
+  return [400, 404, 405].includes(refusalIn(error)?.status ?? 0);
+}
+
+export function rpcErrorIn(body: string): JSONRPCErrorResponse | undefined {
+  try {
+    // A server that could not read a request's id answers with a null one.
+    const { id, ...rest } = JSON.parse(body);
+    const message: unknown = id === null ? rest : { id, ...rest };
+    return isJSONRPCErrorResponse(message) ? message : undefined;
+  } catch {
+    return undefined;
+  }
 }

@@ -4,7 +4,6 @@ import type { OAuthSettings, RemoteServer } from "../../config/model.ts";
 import { placeOf } from "../../config/place.ts";
 import type { LinkContext } from "../link.ts";
 import { type Login, loginOf, type Owner, parseEntry, withoutAmbiguity, withReplica, writeEntry } from "./entry.ts";
-import { postponeStopSignals } from "./uninterrupted.ts";
 import { fileVault, type TokenVault } from "./vault.ts";
 
 /** What a server asked for when it refused a request. */
@@ -23,7 +22,7 @@ export interface Tokens {
 }
 
 /** What one issuer gave for one resource. It is replaced whole, so no part of it can reach another issuer. */
-export interface Grant {
+export interface Authorization {
   readonly issuer: string;
   readonly discovery: OAuthDiscoveryState;
   /** Absent for the config's own client, whose secret is never copied here. */
@@ -36,7 +35,7 @@ export interface Grant {
 }
 
 export interface Saved {
-  readonly grant?: Grant | undefined;
+  readonly grant?: Authorization | undefined;
   readonly challenge?: Challenge | undefined;
 }
 
@@ -150,4 +149,42 @@ function entryOf(server: RemoteServer): string {
 /** As they would be stored, where a member that is undefined is absent. */
 function isSame(one: Owner | undefined, other: Owner | undefined): boolean {
   return JSON.stringify(one) === JSON.stringify(other);
+}
+
+// An issuer that rotates refresh tokens has ended the old one when it answers, so the process must live to save it.
+// Windows cannot raise SIGHUP again.
+const STOP_SIGNALS: readonly NodeJS.Signals[] =
+  process.platform === "win32" ? ["SIGINT"] : ["SIGINT", "SIGTERM", "SIGHUP"];
+
+let holds = 0;
+let postponed: NodeJS.Signals | undefined;
+
+/**
+ * Until the returned function is called, a signal that would end the process waits. A signal that the program
+ * listens to reaches it at once, and ending is then up to the program.
+ */
+export function postponeStopSignals(): () => void {
+  holds += 1;
+  // First in line, since a listener that was added with `once` is gone after it has run.
+  if (holds === 1) for (const name of STOP_SIGNALS) process.prependListener(name, onSignal);
+  return () => {
+    holds -= 1;
+    if (holds > 0) return;
+    for (const name of STOP_SIGNALS) process.off(name, onSignal);
+    if (postponed) process.kill(process.pid, postponed);
+    postponed = undefined;
+  };
+}
+
+function onSignal(name: NodeJS.Signals): void {
+  if (process.listenerCount(name) === 1 + signalExitListeners()) postponed = name;
+}
+
+/** The file libraries load `signal-exit` 3 and 4, whose listeners end the process when no other listens. */
+function signalExitListeners(): number {
+  const emitters: ({ count: number } | undefined)[] = [
+    Reflect.get(process, "__signal_exit_emitter__"),
+    Reflect.get(globalThis, Symbol.for("signal-exit emitter")),
+  ];
+  return emitters.reduce((sum, emitter) => sum + (emitter?.count ?? 0), 0);
 }

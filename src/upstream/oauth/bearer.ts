@@ -1,10 +1,9 @@
-import { computeScopeUnion } from "@modelcontextprotocol/client";
+import { computeScopeUnion, extractWWWAuthenticateParams } from "@modelcontextprotocol/client";
 import type { Redact } from "../../log/redact.ts";
-import { type Answer, type Exchange, headersOf, type Outgoing } from "../http/exchange.ts";
+import { type Answer, type HttpSend, headersOf, type Outgoing } from "../http/exchange.ts";
 import { LoginNeeded, NotDelivered } from "../link.ts";
 import type { Account, Challenge, Saved, Tokens } from "./account.ts";
-import { challengeIn } from "./challenge.ts";
-import { explainExchange, obtain, refresh } from "./issuer.ts";
+import { explainIssuerFailure, obtain, refresh } from "./issuer.ts";
 
 /** How soon a login or logout in another process takes effect. */
 const REREAD_MS = 1000;
@@ -33,7 +32,7 @@ export class Bearer {
     this.#isMachine = account.settings.grant === "client_credentials";
   }
 
-  around(send: Exchange): Exchange {
+  around(send: HttpSend): HttpSend {
     const { origin } = new URL(this.#account.server.url);
     return async (url, outgoing) => {
       if (url.origin !== origin) return send(url, outgoing);
@@ -128,7 +127,7 @@ export class Bearer {
 
   #notSent(what: string): (error: unknown) => never {
     return (error) => {
-      throw new NotDelivered(`${what}: ${explainExchange(error, this.#redact)}`, { sessionExpired: false });
+      throw new NotDelivered(`${what}: ${explainIssuerFailure(error, this.#redact)}`, { sessionExpired: false });
     };
   }
 }
@@ -148,4 +147,13 @@ function challengeOf(answer: Answer): Challenge | undefined {
 function merged(earlier: Challenge | undefined, later: Challenge): Challenge {
   if (!earlier?.isStepUp) return later;
   return { ...earlier, scope: computeScopeUnion(earlier.scope, later.scope) };
+}
+
+/** Present for a 401, and for a 403 that asks for more scope. */
+export function challengeIn(response: Response): Challenge | undefined {
+  if (response.status !== 401 && response.status !== 403) return undefined;
+  const { scope, resourceMetadataUrl, error } = extractWWWAuthenticateParams(response);
+  const isStepUp = response.status === 403;
+  if (isStepUp && error !== "insufficient_scope") return undefined;
+  return { scope, metadataUrl: resourceMetadataUrl?.href, isStepUp };
 }

@@ -15,10 +15,10 @@ import {
 } from "@modelcontextprotocol/client";
 import type { OAuthSettings } from "../../config/model.ts";
 import type { Redact } from "../../log/redact.ts";
-import { exchangeOver, introduce } from "../http/exchange.ts";
+import { introduce, sendOver } from "../http/exchange.ts";
 import { fetchOver } from "../http/fetch.ts";
 import { createDispatcher, explainNetworkError } from "../http/network.ts";
-import type { Account, Challenge, Grant, Tokens } from "./account.ts";
+import type { Account, Authorization, Challenge, Tokens } from "./account.ts";
 
 const REQUEST_MS = 20_000;
 const MAX_CAUSE_CHARS = 300;
@@ -37,7 +37,7 @@ export interface Consent {
 /** Connections apart from a link's: closing one must not cut off an answer that holds the next refresh token. */
 export async function withFetch<T>(work: (fetchFn: FetchLike) => Promise<T>): Promise<T> {
   const dispatcher = createDispatcher();
-  const send = fetchOver(exchangeOver(dispatcher));
+  const send = fetchOver(sendOver(dispatcher));
   try {
     return await work((url, init) => {
       const headers = new Headers(init?.headers);
@@ -50,11 +50,12 @@ export async function withFetch<T>(work: (fetchFn: FetchLike) => Promise<T>): Pr
 }
 
 /** Discovers the issuer and gets a new grant: with `consent` for a person, and without it by client credentials. */
-export function obtain(account: Account, before: Grant | undefined, challenge: Challenge, consent?: Consent) {
+export function obtain(account: Account, before: Authorization | undefined, challenge: Challenge, consent?: Consent) {
   const { settings, server } = account;
   const { scope, metadataUrl, isStepUp } = challenge;
   const wanted = settings.scope ?? (isStepUp ? computeScopeUnion(before?.scope, scope) : scope);
-  const flow: { discovery?: OAuthDiscoveryState; client?: Grant["client"]; url?: URL; grant?: Grant } = {};
+  const flow: { discovery?: OAuthDiscoveryState; client?: Authorization["client"]; url?: URL; grant?: Authorization } =
+    {};
   let verifier = "";
 
   const provider: OAuthClientProvider = {
@@ -104,7 +105,7 @@ export function obtain(account: Account, before: Grant | undefined, challenge: C
     },
   };
 
-  return withFetch(async (fetchFn): Promise<Grant> => {
+  return withFetch(async (fetchFn): Promise<Authorization> => {
     const options = {
       serverUrl: server.url,
       fetchFn,
@@ -121,7 +122,11 @@ export function obtain(account: Account, before: Grant | undefined, challenge: C
 }
 
 /** Goes to the saved issuer, with no new discovery. The grant comes back without tokens if the issuer has ended it. */
-export async function refresh({ settings }: Account, grant: Grant, refreshToken: string): Promise<Grant> {
+export async function refresh(
+  { settings }: Account,
+  grant: Authorization,
+  refreshToken: string,
+): Promise<Authorization> {
   const { authorizationServerUrl, authorizationServerMetadata: metadata, resourceMetadata } = grant.discovery;
   const request = {
     clientInformation: clientOf(settings, grant),
@@ -139,7 +144,7 @@ export async function refresh({ settings }: Account, grant: Grant, refreshToken:
 }
 
 /** RFC 7009. False where the issuer does not offer it. */
-export async function revoke({ settings }: Account, grant: Grant, tokens: Tokens): Promise<boolean> {
+export async function revoke({ settings }: Account, grant: Authorization, tokens: Tokens): Promise<boolean> {
   const metadata = grant.discovery.authorizationServerMetadata;
   if (!metadata || !("revocation_endpoint" in metadata) || typeof metadata.revocation_endpoint !== "string")
     return false;
@@ -163,13 +168,13 @@ export async function revoke({ settings }: Account, grant: Grant, tokens: Tokens
 }
 
 /** One short line. For an answer that is no OAuth error, the SDK quotes its parser and then the whole page. */
-export function explainExchange(error: unknown, redact: Redact): string {
+export function explainIssuerFailure(error: unknown, redact: Redact): string {
   const text = explainNetworkError(error).text.replace(/Invalid OAuth error response.*/s, "no OAuth answer");
   return redact(text).replace(/\s+/g, " ").slice(0, MAX_CAUSE_CHARS);
 }
 
 /** The server names its issuer, so a server that changes hands could otherwise collect the configured secret. */
-function requireExpectedIssuer(account: Account, before: Grant | undefined, found: string): void {
+function requireExpectedIssuer(account: Account, before: Authorization | undefined, found: string): void {
   const { issuer, clientId } = account.settings;
   const expected = issuer ?? (clientId === undefined ? undefined : before?.issuer);
   if (expected === undefined || expected.replace(/\/$/, "") === found.replace(/\/$/, "")) return;
@@ -196,7 +201,7 @@ function configuredClient({ clientId, clientSecret }: OAuthSettings): OAuthClien
   return clientId ? { client_id: clientId, ...(clientSecret && { client_secret: clientSecret }) } : undefined;
 }
 
-function clientOf(settings: OAuthSettings, grant: Grant): OAuthClientInformationMixed {
+function clientOf(settings: OAuthSettings, grant: Authorization): OAuthClientInformationMixed {
   const client = configuredClient(settings) ?? grant.client;
   if (!client) throw new Error("the saved login names no client");
   return client;

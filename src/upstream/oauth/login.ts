@@ -1,12 +1,15 @@
+import { randomBytes } from "node:crypto";
+import { once } from "node:events";
+import { createServer } from "node:http";
+import type { AddressInfo } from "node:net";
 import type { Config, RemoteServer } from "../../config/model.ts";
 import { didYouMean, messageOf, ToolrackError } from "../../errors/index.ts";
 import { createRedactor } from "../../log/redact.ts";
 import { explainNetworkError } from "../http/network.ts";
 import { waitFor } from "../wait.ts";
-import { Account, type Challenge, type Grant, usesOAuth } from "./account.ts";
-import { type Callback, listenForCallback } from "./callback.ts";
-import { challengeIn } from "./challenge.ts";
-import { explainExchange, obtain, revoke, withFetch } from "./issuer.ts";
+import { Account, type Authorization, type Challenge, usesOAuth } from "./account.ts";
+import { challengeIn } from "./bearer.ts";
+import { explainIssuerFailure, obtain, revoke, withFetch } from "./issuer.ts";
 import type { TokenVault } from "./vault.ts";
 
 const CONSENT_SECONDS = 600;
@@ -23,7 +26,7 @@ export async function logIn(
   config: Config,
   name: string,
   options: LoginOptions,
-): Promise<Pick<Grant, "issuer" | "scope">> {
+): Promise<Pick<Authorization, "issuer" | "scope">> {
   const account = accountOf(config, name, options.vault);
   if (!usesOAuth(account.server)) {
     const reason = account.server.oauth === false ? '"oauth" is false' : 'its "headers" or "url" hold a credential';
@@ -37,7 +40,7 @@ export async function logIn(
     await account.update(async () => ({ grant }));
     return { issuer: grant.issuer, scope: grant.scope };
   } catch (error) {
-    const cause = explainExchange(error, createRedactor([account.settings.clientSecret ?? ""]));
+    const cause = explainIssuerFailure(error, createRedactor([account.settings.clientSecret ?? ""]));
     const advice = /client registration/i.test(cause) ? '. Register a client there, and set "oauth.client_id"' : "";
     throw new ToolrackError("login_failed", `Cannot log in to ${name}: ${cause}${advice}`);
   }
@@ -48,7 +51,7 @@ export type Logout = { readonly outcome: "none" | "removed" | "revoked"; readonl
 /** Forgets the login first, so that an issuer which is down cannot keep it alive here. */
 export async function logOut(config: Config, name: string, vault?: TokenVault): Promise<Logout> {
   const account = accountOf(config, name, vault);
-  let grant: Grant | undefined;
+  let grant: Authorization | undefined;
   await account.update(async (saved) => {
     grant = saved.grant;
     return {};
@@ -86,7 +89,12 @@ function probe({ url, headers, transport }: RemoteServer): Promise<Challenge | u
   });
 }
 
-async function authorize(account: Account, before: Grant | undefined, challenge: Challenge, options: LoginOptions) {
+async function authorize(
+  account: Account,
+  before: Authorization | undefined,
+  challenge: Challenge,
+  options: LoginOptions,
+) {
   if (account.settings.grant === "client_credentials") return obtain(account, before, challenge);
   const callback = await listen(account.settings.callbackPort, before);
   const ask = async (url: URL): Promise<URLSearchParams> => {
@@ -101,10 +109,49 @@ async function authorize(account: Account, before: Grant | undefined, challenge:
 }
 
 /** The last login's port comes first, since its client is registered for that address. */
-function listen(configured: number | undefined, before: Grant | undefined): Promise<Callback> {
+function listen(configured: number | undefined, before: Authorization | undefined): Promise<Callback> {
   const last = before?.redirectUrl === undefined ? 0 : Number(new URL(before.redirectUrl).port);
   return listenForCallback(configured ?? last).catch((error) => {
     if (configured === undefined) return listenForCallback(0);
     throw new Error(`cannot listen on "oauth.callback_port": ${messageOf(error)}`);
   });
+}
+
+/** Where the browser comes back to. */
+export interface Callback {
+  readonly redirectUrl: string;
+  readonly state: string;
+  /** The query of the first address that carries `state`. */
+  readonly answer: Promise<URLSearchParams>;
+  /** Takes an address that a person pasted. False if it does not belong to this login. */
+  offer(address: string): boolean;
+  close(): void;
+}
+
+/** Listens on loopback. Port 0 is any free one. */
+export async function listenForCallback(port: number): Promise<Callback> {
+  const state = randomBytes(24).toString("base64url");
+  let resolve: (query: URLSearchParams) => void = () => {};
+  const answer = new Promise<URLSearchParams>((done) => {
+    resolve = done;
+  });
+  const offer = (address: string): boolean => {
+    const query = new URLSearchParams(/\?([^#\s"']*)/.exec(address)?.[1]);
+    const isAnswer = query.get("state") === state && (query.has("code") || query.has("error"));
+    if (isAnswer) resolve(query);
+    return isAnswer;
+  };
+  const server = createServer(({ url = "" }, response) => {
+    const isAnswer = offer(url);
+    response.writeHead(isAnswer ? 200 : 400, { "content-type": "text/plain; charset=utf-8", connection: "close" });
+    response.end(isAnswer ? "Toolrack has the answer. Go back to the terminal." : "This is not the awaited login.");
+  });
+  await once(server.listen(port, "127.0.0.1"), "listening");
+  return {
+    redirectUrl: `http://127.0.0.1:${(server.address() as AddressInfo).port}/callback`,
+    state,
+    answer,
+    offer,
+    close: () => server.close().closeAllConnections(),
+  };
 }

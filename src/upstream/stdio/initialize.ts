@@ -3,8 +3,7 @@
 import type { ClientCapabilities, JSONRPCMessage } from "@modelcontextprotocol/client";
 import { isObject, type JsonObject } from "../../json/value.ts";
 import type { Agreement } from "../handshake.ts";
-import { CLIENT_INFO } from "../identity.ts";
-import type { Link } from "../link.ts";
+import { CLIENT_INFO, type Link } from "../link.ts";
 import { METHOD_NOT_FOUND } from "../requests.ts";
 
 /** Newest first. A test holds them to the SDK's. */

@@ -1,6 +1,6 @@
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
-import type { AccessResponse, ServersResponse } from "../../../src/gateway/admin/api-types.ts";
+import type { AccessResponse, ServersResponse } from "../../../src/gateway/admin/operator-schemas.ts";
 import type { KeyView } from "../../../src/gateway/admin/schemas.ts";
 import { get } from "../../api.ts";
 import { useAction, useResource } from "../../requests.ts";

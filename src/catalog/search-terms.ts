@@ -48,3 +48,57 @@ function splitByCase(word: string): string[] {
   const parts = word.split(CASE_CHANGE);
   return parts.length > 1 ? [word, ...parts] : parts;
 }
+
+/** Words that software uses for one another. */
+const GROUPS = [
+  "create make new generate",
+  "add insert append put",
+  "delete remove erase drop clear",
+  "edit update modify change",
+  "get fetch retrieve read",
+  "show view display list get",
+  "search find lookup look query",
+  "write save store",
+  "run execute start launch evaluate",
+  "stop kill terminate end close quit",
+  "move rename",
+  "copy duplicate clone",
+  "merge combine join",
+  "split divide",
+  "convert transform turn export",
+  "compare diff difference",
+  "check validate verify",
+  "open navigate visit",
+  "select choose pick",
+  "calculate compute",
+  "summarize summary",
+  "draw plot chart graph diagram",
+  "done complete finish",
+  "latest newest recent current",
+  "multiple several many batch",
+  "folder directory dir",
+  "image picture photo",
+  "document doc documentation",
+  "spreadsheet sheet workbook",
+  "url link",
+  "web internet online",
+  "webpage website site page",
+  "repository repo",
+  "package library module",
+  "dependency deps",
+  "database db",
+  "config configuration settings",
+  "info information details metadata",
+  "statistics stats metrics",
+  "history log",
+  "command shell terminal",
+  "task todo",
+  "user account",
+  "error bug issue problem",
+  "email mail",
+].map(termsOf);
+
+export function synonymsOf(term: string): string[] {
+  const related = GROUPS.filter((group) => group.includes(term)).flat();
+  return [...new Set(related)].filter((other) => other !== term);
+}

@@ -1,10 +1,9 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import type { ApprovalQuestion, OpenApproval } from "../../call/approval.ts";
-import { MOST_OPEN_REQUESTS } from "../../call/approval.ts";
-import type { Origin } from "../../call/record.ts";
-import { ToolrackError } from "../../errors/index.ts";
-import { stringifyJson } from "../../json/exact.ts";
-import type { Gateway } from "../context.ts";
+import { type ApprovalQuestion, MOST_OPEN_REQUESTS, type OpenApproval } from "../call/approval.ts";
+import type { Origin } from "../call/record.ts";
+import { ToolrackError } from "../errors/index.ts";
+import { stringifyJson } from "../json/exact.ts";
+import type { Gateway } from "./context.ts";
 
 /** The decision may be made in another process, so only the store can tell of it. */
 const POLL_MS = 200;
