@@ -5,7 +5,7 @@ export type { InputSchema } from "./catalog/definition.ts";
 export type { Mode } from "./config/model.ts";
 export type { ConfigInput } from "./config/schema.ts";
 export { type ErrorCode, ToolrackError } from "./errors/index.ts";
-export { ExactInteger, stringifyJson } from "./json/exact.ts";
+export { ExactInteger, stringifyJson } from "./json/value.ts";
 export type { Logger } from "./log/logger.ts";
 export type { OutputOptions, OutputPage } from "./outputs/read.ts";
 export type { Exposure } from "./policy/grant.ts";

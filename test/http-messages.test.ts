@@ -1,7 +1,7 @@
 import { createRequire } from "node:module";
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, it } from "vitest";
-import { ExactInteger } from "../src/json/exact.ts";
+import { ExactInteger } from "../src/json/value.ts";
 import { MAX_MESSAGE_BYTES } from "../src/upstream/lines.ts";
 import { FRAMINGS, wireServer } from "./support/http-servers.ts";
 import { testRack, textOf } from "./support/rack.ts";

@@ -1,5 +1,5 @@
 import type { ToolResult } from "../call/call.ts";
-import { stringifyJson } from "../json/exact.ts";
+import { stringifyJson } from "../json/value.ts";
 
 /** What OpenAI and Anthropic take. An image of another type would fail the whole model request. */
 export const IMAGE_TYPES = ["image/png", "image/jpeg", "image/gif", "image/webp"] as const;

@@ -2,7 +2,7 @@ import type { ToolResult } from "../call/call.ts";
 import { errorResult } from "../call/fixed-tools.ts";
 import type { ToolDefinition } from "../catalog/definition.ts";
 import { messageOf, ToolrackError } from "../errors/index.ts";
-import { parseJson } from "../json/exact.ts";
+import { parseJson } from "../json/value.ts";
 import { type Toolbox, toolboxOf } from "../rack/toolbox.ts";
 import type { CallOptions, View } from "../rack/types.ts";
 

@@ -3,13 +3,10 @@
 import { hash } from "node:crypto";
 import type { Mode } from "../config/model.ts";
 import { ToolrackError } from "../errors/index.ts";
-import { stringifyJson } from "../json/exact.ts";
-import type { JsonObject } from "../json/value.ts";
-import { withSortedKeys } from "../json/value.ts";
+import { type JsonObject, stringifyJson, withSortedKeys } from "../json/value.ts";
 import type { Objection } from "../policy/policy.ts";
 import { waitFor } from "../upstream/wait.ts";
-import type { Call } from "./call.ts";
-import { idOf, refusal } from "./call.ts";
+import { type Call, idOf, refusal } from "./call.ts";
 
 /** How many requests for approval one key or view may have open. */
 export const MOST_OPEN_REQUESTS = 20;

@@ -4,13 +4,11 @@ import { pathToFileURL } from "node:url";
 import { asSent } from "../catalog/json-arguments.ts";
 import type { Config, Mode } from "../config/model.ts";
 import { messageOf, ToolrackError } from "../errors/index.ts";
-import type { JsonObject } from "../json/value.ts";
-import { isObject, nestsDeeperThan } from "../json/value.ts";
-import { createRedactor } from "../log/redact.ts";
+import { isObject, type JsonObject, nestsDeeperThan } from "../json/value.ts";
+import { createRedactor } from "../log/logger.ts";
 import { MAX_MESSAGE_DEPTH } from "../upstream/lines.ts";
 import { waitFor } from "../upstream/wait.ts";
-import type { Call, CallKind, CallResult, Next } from "./call.ts";
-import { idOf, serverNameOf } from "./call.ts";
+import { type Call, type CallKind, type CallResult, idOf, type Next, serverNameOf } from "./call.ts";
 import { withoutCredentials } from "./shape.ts";
 
 export interface MiddlewareCall {

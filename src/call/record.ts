@@ -3,8 +3,7 @@
 import { Globs } from "../config/glob.ts";
 import type { AuditConfig, Mode } from "../config/model.ts";
 import { type ErrorCode, messageOf, ToolrackError } from "../errors/index.ts";
-import { jsonOf } from "../json/exact.ts";
-import type { JsonObject } from "../json/value.ts";
+import { type JsonObject, jsonOf } from "../json/value.ts";
 import { NOBODY } from "../policy/grant.ts";
 import { openSpan } from "../telemetry/spans.ts";
 import { type Call, idOf, type Next, serverNameOf } from "./call.ts";

@@ -1,18 +1,14 @@
 /** The end of the pipeline: the call goes to its target, at most once. */
 
 import type { Progress } from "@modelcontextprotocol/client";
-import type { ErrorCode } from "../errors/index.ts";
-import { ToolrackError } from "../errors/index.ts";
-import type { JsonObject } from "../json/value.ts";
-import { isObject } from "../json/value.ts";
-import type { Redact } from "../log/redact.ts";
+import { type ErrorCode, ToolrackError } from "../errors/index.ts";
+import { isObject, type JsonObject } from "../json/value.ts";
+import type { Redact } from "../log/logger.ts";
 import { CUT_KEY } from "../outputs/note.ts";
-import type { RequestOptions } from "../upstream/requests.ts";
-import { ServerError } from "../upstream/requests.ts";
+import { type RequestOptions, ServerError } from "../upstream/requests.ts";
 import { converse, sendToolCall, unavailable } from "../upstream/send.ts";
 import type { Supervisor } from "../upstream/supervisor.ts";
-import type { Call } from "./call.ts";
-import { idOf, isList } from "./call.ts";
+import { type Call, idOf, isList } from "./call.ts";
 import { redactValues } from "./shape.ts";
 
 const MAY_HAVE_RUN = "The tool may have run; it was not called again.";

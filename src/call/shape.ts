@@ -1,15 +1,12 @@
 /** The stage that decides what a caller gets back: no credential, and no more text than its limit. */
 
 import { messageOf } from "../errors/index.ts";
-import { stringifyJson } from "../json/exact.ts";
-import type { JsonObject } from "../json/value.ts";
-import { mapLeaves } from "../json/value.ts";
-import type { Redact } from "../log/redact.ts";
+import { type JsonObject, mapLeaves, stringifyJson } from "../json/value.ts";
+import type { Redact } from "../log/logger.ts";
 import { cutPrompt, cutResource, cutResult } from "../outputs/cut.ts";
 import { byTool, READ_TOOL } from "../outputs/note.ts";
 import { exposureOf } from "../policy/grant.ts";
-import type { Call, Next, Target } from "./call.ts";
-import { serverNameOf } from "./call.ts";
+import { type Call, type Next, serverNameOf, type Target } from "./call.ts";
 
 /** By each cut result, the whole that it was cut from, whose size the record gives. */
 export const wholeResults = new WeakMap<object, JsonObject>();

@@ -3,8 +3,7 @@ import { Ajv2019 } from "ajv/dist/2019.js";
 import { Ajv2020 } from "ajv/dist/2020.js";
 import draft04 from "ajv-draft-04";
 import { didYouMean, messageOf, ToolrackError } from "../errors/index.ts";
-import { ExactInteger } from "../json/exact.ts";
-import { type JsonObject, mapLeaves } from "../json/value.ts";
+import { ExactInteger, type JsonObject, mapLeaves } from "../json/value.ts";
 import type { InputSchema } from "./definition.ts";
 import { asSent } from "./json-arguments.ts";
 

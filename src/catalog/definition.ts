@@ -1,5 +1,4 @@
-import { ExactInteger } from "../json/exact.ts";
-import { isObject, type JsonObject, mapLeaves, nestsDeeperThan } from "../json/value.ts";
+import { ExactInteger, isObject, type JsonObject, mapLeaves, nestsDeeperThan } from "../json/value.ts";
 
 const MAX_NAME_CHARS = 256;
 const MAX_DEFINITION_DEPTH = 200;

@@ -1,6 +1,5 @@
 import { ToolrackError } from "../errors/index.ts";
-import { ExactInteger } from "../json/exact.ts";
-import { isObject, type JsonObject, mapLeaves, nestsDeeperThan } from "../json/value.ts";
+import { ExactInteger, isObject, type JsonObject, mapLeaves, nestsDeeperThan } from "../json/value.ts";
 
 const MAX_ARGUMENT_DEPTH = 100;
 

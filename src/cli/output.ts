@@ -1,4 +1,4 @@
-import { stringifyJson } from "../json/exact.ts";
+import { stringifyJson } from "../json/value.ts";
 import { head } from "../outputs/characters.ts";
 
 /** Results go to stdout. */

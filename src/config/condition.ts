@@ -3,8 +3,7 @@
 import { isAbsolute, relative, sep } from "node:path";
 import { Environment } from "@marcbachmann/cel-js";
 import { messageOf } from "../errors/index.ts";
-import { ExactInteger } from "../json/exact.ts";
-import { isObject } from "../json/value.ts";
+import { ExactInteger, isObject } from "../json/value.ts";
 import type { Condition } from "./model.ts";
 import { locate, READINGS, type Reading } from "./real-path.ts";
 

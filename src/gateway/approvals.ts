@@ -2,7 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { type ApprovalQuestion, MOST_OPEN_REQUESTS, type OpenApproval } from "../call/approval.ts";
 import type { Origin } from "../call/record.ts";
 import { ToolrackError } from "../errors/index.ts";
-import { stringifyJson } from "../json/exact.ts";
+import { stringifyJson } from "../json/value.ts";
 import type { Gateway } from "./context.ts";
 
 /** The decision may be made in another process, so only the store can tell of it. */

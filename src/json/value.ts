@@ -1,4 +1,125 @@
-import { ExactInteger } from "./exact.ts";
+/**
+ * JSON values, which keep the digits of integers beyond 2^53.
+ *
+ * The native parser and printer do the work, here and inside the SDK. While they run, such an integer is a string
+ * with a mark that no outside text can guess.
+ */
+
+const MARK = `exact-${Math.random().toString(36).slice(2)}${Math.random().toString(36).slice(2)}:`;
+const MARKED_STRING = new RegExp(`"${MARK}(-?\\d+)"`, "g");
+const LONG_NUMBER = /\d{16}/;
+const END_OF_VALUE = /\s*(?:[,}\]]|$)/y;
+
+let marksWritten: number | undefined;
+
+/** An integer that a `number` would round. `String(n)` and `BigInt(n.digits)` are exact. */
+export class ExactInteger {
+  readonly digits: string;
+
+  constructor(value: bigint | string) {
+    this.digits = String(value);
+    if (!/^-?(?:0|[1-9]\d*)$/.test(this.digits)) throw new TypeError("An ExactInteger is made from digits.");
+  }
+
+  toString(): string {
+    return this.digits;
+  }
+
+  /** A host's own `JSON.stringify` gets the digits as a string, where a `bigint` would make it throw. */
+  toJSON(): string {
+    if (marksWritten === undefined) return this.digits;
+    marksWritten += 1;
+    return MARK + this.digits;
+  }
+}
+
+export function parseJson(text: string): unknown {
+  const marked = markText(text);
+  const value: unknown = JSON.parse(marked);
+  return marked === text ? value : reviveMarks(value);
+}
+
+export function stringifyJson(value: unknown, indent?: number): string {
+  const { text, hasMarks } = stringifyMarked(value, indent);
+  return hasMarks ? unmarkText(text) : text;
+}
+
+/** For code that calls `JSON.stringify` itself. Pass what it writes through `unmarkText`. */
+export function markValue<T>(value: T): T {
+  const { text, hasMarks } = stringifyMarked(value);
+  return hasMarks ? JSON.parse(text) : value;
+}
+
+/** A message may quote a marked integer, and whoever learned the mark could pass text off as a number. */
+export function unmarkText(text: string): string {
+  return text.includes(MARK) ? text.replace(MARKED_STRING, "$1").replaceAll(MARK, "") : text;
+}
+
+/** For code that calls `JSON.parse` itself. Pass what it reads through `reviveMarks`. */
+export function markText(text: string): string {
+  if (!LONG_NUMBER.test(text)) return text;
+  const isInString = stringTracker(text);
+  return text.replace(/-?\d{16,}/g, (digits: string, start: number) => {
+    END_OF_VALUE.lastIndex = start + digits.length;
+    const isWholeValue = !/[.eE+]/.test(text.charAt(start - 1)) && END_OF_VALUE.test(text);
+    const isLarge = isWholeValue && !/^-?0/.test(digits) && !Number.isSafeInteger(Number(digits));
+    return isLarge && !isInString(start) ? `"${MARK}${digits}"` : digits;
+  });
+}
+
+/** Changes `value` in place, and without recursion, since its depth is the sender's choice. */
+export function reviveMarks<T>(value: T): T {
+  const root = { value };
+  const open: Record<string, unknown>[] = [root];
+  for (let holder = open.pop(); holder; holder = open.pop()) {
+    for (const [key, member] of Object.entries(holder)) {
+      if (typeof member === "object" && member !== null) open.push(member as Record<string, unknown>);
+      else if (typeof member === "string" && member.startsWith(MARK)) {
+        holder[key] = new ExactInteger(member.slice(MARK.length));
+      }
+    }
+  }
+  return root.value;
+}
+
+function stringifyMarked(value: unknown, indent?: number): { text: string; hasMarks: boolean } {
+  marksWritten = 0;
+  try {
+    const text = JSON.stringify(value, undefined, indent);
+    return { text, hasMarks: marksWritten > 0 };
+  } finally {
+    marksWritten = undefined;
+  }
+}
+
+/** Answers for rising positions, so the text is read once at most. */
+function stringTracker(text: string): (position: number) => boolean {
+  let inside = false;
+  let quote = text.indexOf('"');
+  return (position) => {
+    for (; quote !== -1 && quote < position; quote = text.indexOf('"', quote + 1)) {
+      let backslashes = 0;
+      while (text[quote - backslashes - 1] === "\\") backslashes += 1;
+      if (backslashes % 2 === 0) inside = !inside;
+    }
+    return inside;
+  };
+}
+
+/** Below this, printing again costs less than remembering. */
+const WORTH_REMEMBERING_CHARS = 1024;
+
+const texts = new WeakMap<object, string>();
+
+/** For a value that no longer changes: the audit measures a result and a door sends it, and it is printed once. */
+export function jsonOf(value: object): string {
+  let text = texts.get(value);
+  if (text === undefined) {
+    text = stringifyJson(value);
+    if (text.length >= WORTH_REMEMBERING_CHARS) texts.set(value, text);
+  }
+  return text;
+}
 
 export type JsonObject = Record<string, unknown>;
 

@@ -1,13 +1,12 @@
 import { lstatSync, readFileSync, realpathSync, statSync } from "node:fs";
 import { basename, dirname, join } from "node:path";
 import { printParseErrorCode, visit } from "jsonc-parser";
-import type { ToolDefinition } from "../catalog/definition.ts";
-import { toolId } from "../catalog/definition.ts";
+import { type ToolDefinition, toolId } from "../catalog/definition.ts";
 import { ABSENT, clearPlaceholder, isPlaceholder, stampOf, writeWhole } from "../config/files.ts";
 import type { Config } from "../config/model.ts";
 import { messageOf, ToolrackError } from "../errors/index.ts";
 import { isObject, type JsonObject } from "../json/value.ts";
-import type { Redact } from "../log/redact.ts";
+import type { Redact } from "../log/logger.ts";
 import { formOf, type LockedServers, type LockedTools, reveal, spell } from "./form.ts";
 
 /** Version 2 adds `configs`. A file that needs none stays at version 1, which every release reads. */

@@ -1,7 +1,5 @@
 import type { CallToolResult } from "@modelcontextprotocol/client";
-import { stringifyJson } from "../json/exact.ts";
-import type { JsonObject } from "../json/value.ts";
-import { isObject } from "../json/value.ts";
+import { isObject, type JsonObject, stringifyJson } from "../json/value.ts";
 import { head } from "./characters.ts";
 import { CUT_KEY, type Cut, noteOn, type Reader } from "./note.ts";
 import { newOutputId, type OutputStore } from "./store.ts";

@@ -2,8 +2,7 @@
 
 import type { IncomingMessage } from "node:http";
 import { ERROR_CODES, type ErrorCode, ToolrackError } from "../errors/index.ts";
-import { parseJson, stringifyJson } from "../json/exact.ts";
-import { isObject, type JsonObject } from "../json/value.ts";
+import { isObject, type JsonObject, parseJson, stringifyJson } from "../json/value.ts";
 import { LineSplitter } from "../upstream/lines.ts";
 import type { GatewayAddress } from "./environment.ts";
 

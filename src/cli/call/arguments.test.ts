@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
-import { stringifyJson } from "../../json/exact.ts";
+import { stringifyJson } from "../../json/value.ts";
 import { buildArguments, splitPairs } from "./arguments.ts";
 
 const build = (schema: object, words: string[], base = {}) =>

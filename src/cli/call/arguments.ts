@@ -2,8 +2,7 @@ import { createReadStream } from "node:fs";
 import type { Tool } from "../../catalog/catalog.ts";
 import { branchesOf, typesOf } from "../../catalog/schema-types.ts";
 import { didYouMean, messageOf, ToolrackError } from "../../errors/index.ts";
-import { ExactInteger, parseJson } from "../../json/exact.ts";
-import { isObject, type JsonObject } from "../../json/value.ts";
+import { ExactInteger, isObject, type JsonObject, parseJson } from "../../json/value.ts";
 
 const MAX_FILE_BYTES = 64 * 1024 * 1024;
 

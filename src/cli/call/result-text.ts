@@ -2,8 +2,7 @@ import { mkdtempSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import type { ToolResult } from "../../call/call.ts";
-import { stringifyJson } from "../../json/exact.ts";
-import { isObject, type JsonObject } from "../../json/value.ts";
+import { isObject, type JsonObject, stringifyJson } from "../../json/value.ts";
 
 interface ResultText {
   readonly text: string;

@@ -1,4 +1,4 @@
-import { stringifyJson } from "../../json/exact.ts";
+import { stringifyJson } from "../../json/value.ts";
 import { byCommand, cutOf, noteOn, withNote } from "../../outputs/note.ts";
 import type { Progress } from "../../rack/types.ts";
 import { type ArgumentFlags, buildArguments, readJsonArguments, splitPairs } from "../call/arguments.ts";

@@ -1,7 +1,6 @@
 import { listed, type Tool } from "../../catalog/catalog.ts";
 import { typesOf } from "../../catalog/schema-types.ts";
-import { stringifyJson } from "../../json/exact.ts";
-import { isObject, type JsonObject } from "../../json/value.ts";
+import { isObject, type JsonObject, stringifyJson } from "../../json/value.ts";
 import { cutJson, cutText, print, visible } from "../output.ts";
 import { qualify, type ViewFlags, withView } from "../session.ts";
 

@@ -7,9 +7,8 @@ import { findConfigFile } from "../find.ts";
 import { resolvePath, userHome } from "../home.ts";
 import type { Policy } from "../import.ts";
 import type { Config, Environment } from "../model.ts";
-import { openDraft, revise } from "./draft.ts";
+import { openDraft, revise, rewriteFile } from "./draft.ts";
 import { refuseLooserAgents, refuseLostLimits, refuseOrphans, refuseTwins, withPolicy } from "./restrictions.ts";
-import { rewriteFile } from "./store.ts";
 
 type Outcome = "added" | "replaced" | "unchanged";
 

@@ -1,7 +1,6 @@
 import { ToolrackError } from "../../errors/index.ts";
 import { CROWDED, isCrowded } from "../../json/crowded.ts";
-import { parseJson } from "../../json/exact.ts";
-import { isObject, type JsonObject, nestsDeeperThan } from "../../json/value.ts";
+import { isObject, type JsonObject, nestsDeeperThan, parseJson } from "../../json/value.ts";
 import { LIMITS } from "../admission.ts";
 import type { RequestContext } from "../context.ts";
 

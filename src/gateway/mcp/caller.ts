@@ -2,7 +2,7 @@ import { ProtocolError, ProtocolErrorCode } from "@modelcontextprotocol/server";
 import type { CallEnvironment } from "../../call/call.ts";
 import type { Runtime } from "../../call/runtime.ts";
 import { type ErrorCode, ToolrackError } from "../../errors/index.ts";
-import { markValue } from "../../json/exact.ts";
+import { markValue } from "../../json/value.ts";
 import type { Logger } from "../../log/logger.ts";
 import { ServerError } from "../../upstream/requests.ts";
 

@@ -6,8 +6,7 @@ import {
 } from "@modelcontextprotocol/server";
 import type { ToolDefinition } from "../../catalog/definition.ts";
 import { ToolrackError } from "../../errors/index.ts";
-import { markValue } from "../../json/exact.ts";
-import { isObject, type JsonObject } from "../../json/value.ts";
+import { isObject, type JsonObject, markValue } from "../../json/value.ts";
 import { requireServer } from "../../servers/visibility.ts";
 import { type MirroredParam, mirroredParams, paramHeaders } from "../../upstream/param-headers.ts";
 import type { Gateway, RequestContext } from "../context.ts";

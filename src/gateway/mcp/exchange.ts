@@ -9,8 +9,7 @@ import {
 } from "@modelcontextprotocol/server";
 import type { CallSettings } from "../../call/call.ts";
 import { redactValues } from "../../call/shape.ts";
-import { stringifyJson } from "../../json/exact.ts";
-import { isObject, type JsonObject, withSortedKeys } from "../../json/value.ts";
+import { isObject, type JsonObject, stringifyJson, withSortedKeys } from "../../json/value.ts";
 import { traceContextIn } from "../../telemetry/spans.ts";
 import { passedCapabilities } from "../../upstream/callers.ts";
 import { newStateSecret } from "../shared-secrets.ts";

@@ -7,8 +7,7 @@ import {
   SERVER_INFO_META_KEY,
   SUPPORTED_PROTOCOL_VERSIONS,
 } from "@modelcontextprotocol/server";
-import { jsonOf, stringifyJson } from "../../json/exact.ts";
-import { isObject, type JsonObject } from "../../json/value.ts";
+import { isObject, type JsonObject, jsonOf, stringifyJson } from "../../json/value.ts";
 import type { RequestContext } from "../context.ts";
 import { disconnectSignal, jsonResponse } from "../http/respond.ts";
 import type { McpCaller } from "./caller.ts";

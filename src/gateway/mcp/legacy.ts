@@ -6,8 +6,7 @@
 import { RESPONSE_ALREADY_SENT } from "@hono/node-server/utils/response";
 import { isInitializeRequest, type JSONRPCMessage, legacyStatelessFallback } from "@modelcontextprotocol/server";
 import { asLine } from "../../json/escape.ts";
-import { markValue, stringifyJson } from "../../json/exact.ts";
-import { isObject } from "../../json/value.ts";
+import { isObject, markValue, stringifyJson } from "../../json/value.ts";
 import type { RequestContext } from "../context.ts";
 import { onClosed } from "../http/respond.ts";
 import type { McpCaller } from "./caller.ts";

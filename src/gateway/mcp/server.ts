@@ -12,8 +12,7 @@ import {
   type ServerOptions,
 } from "@modelcontextprotocol/server";
 import { ToolrackError } from "../../errors/index.ts";
-import { markValue, reviveMarks } from "../../json/exact.ts";
-import { isObject, type JsonObject } from "../../json/value.ts";
+import { isObject, type JsonObject, markValue, reviveMarks } from "../../json/value.ts";
 import type { OfferKind } from "../../policy/policy.ts";
 import { serversOffering, visibleServers } from "../../servers/visibility.ts";
 import { CLIENT_INFO } from "../../upstream/link.ts";
@@ -116,7 +115,7 @@ export interface ServerSetting {
   readonly started?: PendingCall | undefined;
 }
 
-/** Large integers are marked on the SDK's side of this server (see json/exact.ts). */
+/** Large integers are marked on the SDK's side of this server (see json/value.ts). */
 export function createServer(caller: McpCaller, { handshake, session, started }: ServerSetting): Server {
   const server = new Server(SERVER_INFO, handshake ?? { capabilities: EVERYTHING });
   server.removeRequestHandler("logging/setLevel");

@@ -11,8 +11,7 @@ import {
 import { serveStdio } from "@modelcontextprotocol/server/stdio";
 import { CROWDED, isCrowded } from "../../json/crowded.ts";
 import { asLine } from "../../json/escape.ts";
-import { markText, unmarkText } from "../../json/exact.ts";
-import { nestsDeeperThan } from "../../json/value.ts";
+import { markText, nestsDeeperThan, unmarkText } from "../../json/value.ts";
 import { passedCapabilities } from "../../upstream/callers.ts";
 import { edgesOf, LineSplitter, type LongLine } from "../../upstream/lines.ts";
 import { LIMITS } from "../admission.ts";

@@ -1,8 +1,7 @@
 /** Between Node's HTTP and the SDK's handlers, which speak `Request` and `Response`. */
 
 import { escapeSeparators } from "../../json/escape.ts";
-import { ExactInteger, stringifyJson, unmarkText } from "../../json/exact.ts";
-import { isObject, type JsonObject } from "../../json/value.ts";
+import { ExactInteger, isObject, type JsonObject, stringifyJson, unmarkText } from "../../json/value.ts";
 import type { RequestContext } from "../context.ts";
 import { jsonResponse } from "../http/respond.ts";
 

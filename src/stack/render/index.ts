@@ -1,6 +1,6 @@
 import type { ClusterOptions } from "../kubernetes/cluster.ts";
+import type { MountCheck } from "../load.ts";
 import type { Plan } from "../plan.ts";
-import type { MountCheck } from "../review.ts";
 import type { StackOptions } from "../settings.ts";
 import { renderCompose } from "./compose.ts";
 import { renderKubernetes } from "./kubernetes.ts";

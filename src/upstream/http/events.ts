@@ -1,4 +1,4 @@
-import { markText } from "../../json/exact.ts";
+import { markText } from "../../json/value.ts";
 import {
   EDGE_BYTES,
   edgesOf,

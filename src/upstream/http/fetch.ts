@@ -1,8 +1,8 @@
 import { setMaxListeners } from "node:events";
 import { Readable } from "node:stream";
 import type { FetchLike } from "@modelcontextprotocol/client";
-import { markText, unmarkText } from "../../json/exact.ts";
-import { createRedactor } from "../../log/redact.ts";
+import { markText, unmarkText } from "../../json/value.ts";
+import { createRedactor } from "../../log/logger.ts";
 import { markedEvents } from "./events.ts";
 import { type Answer, type HttpSend, headersOf } from "./exchange.ts";
 

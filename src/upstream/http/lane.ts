@@ -8,8 +8,7 @@ import {
   parseJSONRPCMessage,
 } from "@modelcontextprotocol/client";
 import { createParser } from "eventsource-parser";
-import { parseJson, reviveMarks, stringifyJson } from "../../json/exact.ts";
-import { isObject } from "../../json/value.ts";
+import { isObject, parseJson, reviveMarks, stringifyJson } from "../../json/value.ts";
 import type { Link, SendOptions } from "../link.ts";
 import { headerValue } from "../param-headers.ts";
 import { markedEvents } from "./events.ts";

@@ -12,7 +12,7 @@ import {
 } from "@modelcontextprotocol/client";
 import type { RemoteServer } from "../../config/model.ts";
 import { messageOf } from "../../errors/index.ts";
-import { markValue, reviveMarks } from "../../json/exact.ts";
+import { markValue, reviveMarks } from "../../json/value.ts";
 import { Link, type LinkContext, NotDelivered, type SendOptions } from "../link.ts";
 import { Account, usesOAuth } from "../oauth/account.ts";
 import { Bearer } from "../oauth/bearer.ts";

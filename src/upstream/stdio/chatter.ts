@@ -1,5 +1,4 @@
-import type { Logger } from "../../log/logger.ts";
-import type { Redact } from "../../log/redact.ts";
+import type { Logger, Redact } from "../../log/logger.ts";
 import type { LongLine } from "../lines.ts";
 
 const LINES_KEPT = 10;

@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, it } from "vitest";
-import { ExactInteger, markValue, parseJson, stringifyJson, unmarkText } from "./exact.ts";
+import { ExactInteger, markValue, parseJson, stringifyJson, unmarkText } from "./value.ts";
 
 const large = fc
   .tuple(fc.constantFrom(1n, -1n), fc.bigInt(2n ** 53n, 10n ** 40n))
