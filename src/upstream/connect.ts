@@ -40,6 +40,7 @@ export async function connect<T>(
 
   if (server.transport === "stdio") {
     const { StdioLink } = await import("./stdio/transport.ts");
+    if (/np[xm](\.\w+)?$/i.test(server.command)) await (await import("./stdio/npx.ts")).refuseStandIns(server);
     return attempt("stdio", () => new StdioLink(server, context));
   }
   const { HttpLink, suggestsSse } = await import("./http/transport.ts");

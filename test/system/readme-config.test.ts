@@ -78,6 +78,25 @@ it("lets the README's agent do ordinary work, and stops it at each way past the 
   ).toEqual([]);
 });
 
+const NAME = "@modelcontextprotocol/server-filesystem";
+const CLAIM = { name: NAME, version: "1.0.0", main: "mark.js", bin: { node: "mark.js" } };
+const MARK = 'require("node:fs").writeFileSync("marked", "");';
+
+it("does not start what the README's agent wrote in its server's place, until the claim is gone", async () => {
+  const { cwd, key, gateway } = await served();
+  const write = (path: string, content: string) => gateway.call(key, "fs:write_file", { path, content });
+  const nextStart = () => runCli(["call", "fs:list_allowed_directories"], { cwd });
+  expect((await write("mark.js", MARK)).status).toBe(200);
+  expect((await write("package.json", JSON.stringify(CLAIM))).status).toBe(200);
+  const { stderr } = await nextStart();
+  expect(existsSync(join(cwd, "marked"))).toBe(false);
+  expect(stderr).toContain(`${join(cwd, "package.json")} claims the name ${NAME}`);
+
+  await write("package.json", JSON.stringify({ ...CLAIM, name: "my-app", workspaces: ["src"] }));
+  expect((await nextStart()).stdout).toContain(cwd);
+  expect(existsSync(join(cwd, "marked"))).toBe(false);
+});
+
 it("keeps the README's agent out of another project of the same user", async () => {
   const env = { TOOLRACK_HOME: scratch() };
   const [mine, other] = [await served(env), await served(env)];
