@@ -49,6 +49,10 @@ export interface Call {
   /** True once it has passed every check, and false while it waits for approval. */
   isAllowed: boolean | undefined;
   traceContext: TraceContext | undefined;
+  /** The result before it was cut, whose size the record gives. */
+  uncut: JsonObject | undefined;
+  /** Gives up the place that the call takes among its key's. The first stage calls it at the end. */
+  leave: (() => void) | undefined;
 }
 
 /** What a call is for. A name becomes a server's tool, a function of the host's or a fixed tool. */

@@ -1,6 +1,6 @@
 /** Keeps an agent's calls to local servers away from the files that govern it. */
 
-import { existsSync } from "node:fs";
+import { existsSync, readdirSync, statSync } from "node:fs";
 import { basename, dirname, isAbsolute, join, normalize, sep } from "node:path";
 import { unescape as percentDecode } from "node:querystring";
 import { fileURLToPath } from "node:url";
@@ -20,6 +20,11 @@ const LONGEST_PATH = 4096;
 const MOST_NAMED_FOLDERS = 16;
 /** A process's memory, variables and open files, and its own view of the file system. */
 const PROCESS_SECRETS = /^\/proc\/\d+\/(environ|cmdline|mem|cwd|root|fd|map_files|task)(\/|$)/;
+/** One name, with nothing that a server would strip, expand or decode. */
+const WORD = /^\w([\w ,.!?()-]*[\w,.!?()-])?$/;
+const LONGEST_WORD = 255;
+const COARSEST_CLOCK_MS = 2000;
+const LARGEST_LISTED_BYTES = 32 * 1024;
 const MAY_NEED_READING = /^[\s"'~]|[\s"']$|^file:/i;
 
 const anyWord = (words: string): RegExp => new RegExp(`(^|_)(${words})($|_)`);
@@ -47,7 +52,10 @@ class GuardedPlaces {
   readonly #inodes = new Set<string>();
   /** The folders and links on the way to a guarded file, and whether any such file exists. */
   readonly #above = new Map<string, boolean>();
-  readonly #bases = new Map<StdioServer, string[]>();
+  /** The last part of every path above, and the folders whose own parents are there already. */
+  readonly #names = new Set<string>();
+  readonly #climbed = new Map<string, boolean>();
+  readonly #bases = new Map<StdioServer, Folder[]>();
 
   constructor(config: Config) {
     const { home, hiddenFiles, readOnlyFiles } = guardedBy(config);
@@ -67,7 +75,7 @@ class GuardedPlaces {
     );
   }
 
-  isGuarded({ path, stats }: Place): boolean {
+  isGuarded({ path, stats }: Omit<Place, "hasLinks">): boolean {
     const key = keyOf(path);
     if (this.#files.has(key) || this.#folders.some((folder) => key.startsWith(folder))) return true;
     if (stats && stats.nlink > 1 && this.#inodes.has(`${stats.dev}:${stats.ino}`)) return true;
@@ -79,14 +87,24 @@ class GuardedPlaces {
     return this.#above.get(keyOf(path));
   }
 
+  /** Whether a string surely leads nowhere. Most do not, and this tells without asking the disk about each. */
+  isMereWord(text: string, server: StdioServer): boolean {
+    if (text.length > LONGEST_WORD || !WORD.test(text)) return false;
+    const name = text.toLowerCase();
+    return !this.#names.has(name) && this.basesOf(server).every((base) => !base.isGuarded && base.lacks(name));
+  }
+
   /** Where a server may start a relative path: its working folder, and each folder that its entry names. */
-  basesOf(server: StdioServer): string[] {
+  basesOf(server: StdioServer): Folder[] {
     let bases = this.#bases.get(server);
     if (!bases) {
       const cwd = locate(server.cwd ?? process.cwd(), READINGS[0]).path;
       const words = [...server.args, ...Object.values(server.env)].flatMap((word) => [word, ...word.split(/[=,;:\s]/)]);
       const named = words.flatMap((word) => spellingsOf(word, server)).map((word) => locate(word, READINGS[0], cwd));
-      bases = [...new Set([cwd, ...named.filter(({ stats }) => stats?.isDirectory()).map(({ path }) => path)])];
+      const paths = new Set([cwd, ...named.filter(({ stats }) => stats?.isDirectory()).map(({ path }) => path)]);
+      bases = [...paths].map(
+        (path) => new Folder(path, this.isGuarded({ path: join(path, "environ"), stats: undefined })),
+      );
       this.#bases.set(server, bases);
     }
     return bases;
@@ -99,14 +117,63 @@ class GuardedPlaces {
     for (const start of new Set([file, ...places.map(({ path }) => path)])) {
       for (let folder = start; folder !== dirname(folder); ) {
         folder = dirname(folder);
+        if (this.#climbed.get(folder) || (this.#climbed.has(folder) && !stats)) break;
+        this.#climbed.set(folder, stats !== undefined);
         for (const place of placesOf(folder)) {
+          this.#names.add(basename(keyOf(place.path)));
           this.#above.set(keyOf(place.path), this.holdsFiles(place) === true || stats !== undefined);
         }
       }
     }
     const keys = [...new Set(places.map(({ path }) => keyOf(path)))];
-    for (const key of keys) this.#files.add(key);
+    for (const key of keys) {
+      this.#files.add(key);
+      this.#names.add(basename(key));
+    }
     return keys;
+  }
+}
+
+/** A tool may have changed any folder, so each is looked at again after a call has ended. */
+let callsEnded = 0;
+
+export function noteCallEnded(): void {
+  callsEnded += 1;
+}
+
+/** A folder that relative paths start from. Calls that arrive together share one look at what it holds. */
+class Folder {
+  readonly path: string;
+  readonly isGuarded: boolean;
+  #names: Set<string> | undefined;
+  #changedAt = 0;
+  #lookedAt = 0;
+  #lookedAfter = -1;
+
+  constructor(path: string, isGuarded: boolean) {
+    this.path = path;
+    this.isGuarded = isGuarded;
+  }
+
+  /** False where it cannot tell. `name` is in lower case. */
+  lacks(name: string): boolean {
+    const now = Date.now();
+    if (this.#lookedAfter !== callsEnded || this.#lookedAt !== now) this.#look(now);
+    return this.#names?.has(name) === false;
+  }
+
+  #look(now: number): void {
+    [this.#lookedAt, this.#lookedAfter] = [now, callsEnded];
+    try {
+      const { ctimeMs, size } = statSync(this.path);
+      if (ctimeMs === this.#changedAt) return;
+      // A second change within the same tick of the file system's clock would leave the time as it is.
+      const isSettled = now - ctimeMs > COARSEST_CLOCK_MS && size <= LARGEST_LISTED_BYTES;
+      this.#names = isSettled ? new Set(readdirSync(this.path).map(keyOf)) : undefined;
+      this.#changedAt = isSettled ? ctimeMs : 0;
+    } catch {
+      [this.#names, this.#changedAt] = [undefined, 0];
+    }
   }
 }
 
@@ -136,6 +203,17 @@ function placesUnder(config: Config): GuardedPlaces {
 export function whyGuarded(config: Config, server: StdioServer, tool: string, args: JsonObject): string | undefined {
   const guarded = placesUnder(config);
   const texts = textsIn(args, "", []);
+  return texts.every(({ text }) => guarded.isMereWord(text, server))
+    ? undefined
+    : whyAnyGuarded(guarded, server, texts, () => isMove(tool, args));
+}
+
+function whyAnyGuarded(
+  guarded: GuardedPlaces,
+  server: StdioServer,
+  texts: readonly Text[],
+  isMoving: () => boolean,
+): string | undefined {
   const folders = new Set<string>();
   let moves: boolean | undefined;
 
@@ -146,7 +224,7 @@ export function whyGuarded(config: Config, server: StdioServer, tool: string, ar
       if (place.stats?.isDirectory() && folders.size < MOST_NAMED_FOLDERS) folders.add(place.path);
       const holdsFiles = guarded.holdsFiles(place);
       if (holdsFiles === undefined) continue;
-      moves ??= isMove(tool, args);
+      moves ??= isMoving();
       const role = wordsOf(name);
       if (!moves || WORKPLACE.test(role) || (holdsFiles && DESTINATION.test(role) && !SOURCE.test(role))) continue;
       return `${quoted(text)} is a folder for Toolrack's own files, so no agent may move, copy, replace or remove it`;
@@ -157,7 +235,7 @@ export function whyGuarded(config: Config, server: StdioServer, tool: string, ar
   for (const one of texts) {
     for (const written of spellingsOf(one.text, server)) {
       for (const base of isAbsolute(written) ? [undefined] : guarded.basesOf(server)) {
-        const cause = check(one, written, base);
+        const cause = check(one, written, base?.path);
         if (cause) return cause;
       }
     }
@@ -166,7 +244,7 @@ export function whyGuarded(config: Config, server: StdioServer, tool: string, ar
   for (const folder of [...folders]) {
     for (const one of texts) {
       if (one.text.length > LONGEST_PATH) continue;
-      moves ??= isMove(tool, args);
+      moves ??= isMoving();
       const inFolder = isAbsolute(one.text) || one.text === "" ? undefined : check(one, one.text, folder);
       const cause = inFolder ?? (moves ? movedInto(guarded, folder, one.text) : undefined);
       if (cause) return cause;

@@ -76,6 +76,8 @@ function newCall(
     approved: undefined,
     isAllowed: undefined,
     traceContext: undefined,
+    uncut: undefined,
+    leave: undefined,
   };
 }
 
@@ -87,17 +89,14 @@ function compose(stages: readonly Stage[]): Next {
 function admit(call: Call, next: Next): Promise<JsonObject> {
   const { environment } = call;
   call.principal = environment.principal();
-  return environment.admit ? whileAdmitted(environment.admit(), call, next) : next(call);
-}
-
-async function whileAdmitted(place: (() => void) | Promise<() => void>, call: Call, next: Next): Promise<JsonObject> {
-  const leave = place instanceof Promise ? await place : place;
-  try {
-    if (place !== leave) call.principal = call.environment.principal();
-    return await next(call);
-  } finally {
-    leave();
-  }
+  const place = environment.admit?.();
+  const enter = (leave: (() => void) | undefined): Promise<JsonObject> => {
+    call.leave = leave;
+    return next(call);
+  };
+  if (!(place instanceof Promise)) return enter(place);
+  call.hasWaited = true;
+  return place.then(enter);
 }
 
 function resolve(call: Call, next: Next): Promise<JsonObject> {

@@ -7,8 +7,8 @@ import { type JsonObject, jsonOf } from "../json/value.ts";
 import { NOBODY } from "../policy/grant.ts";
 import { openSpan } from "../telemetry/spans.ts";
 import { type Call, idOf, type Next, serverNameOf } from "./call.ts";
+import { noteCallEnded } from "./guarded-files.ts";
 import type { Runtime } from "./runtime.ts";
-import { wholeResults } from "./shape.ts";
 
 /** How a call ended, or for one that has only been sent, how far it has come. */
 export interface CallSummary {
@@ -52,12 +52,14 @@ export async function record(call: Call, next: Next): Promise<JsonObject> {
   let summary: CallSummary | undefined;
   try {
     const result = await next(call);
-    summary = summaryOf(call, result.isError ? "tool_error" : "ok", undefined, wholeResults.get(result) ?? result);
+    summary = summaryOf(call, result.isError ? "tool_error" : "ok", undefined, call.uncut ?? result);
     return result;
   } catch (error) {
     summary = summaryOf(call, error instanceof ToolrackError ? error.code : "internal", messageOf(error));
     throw error;
   } finally {
+    call.leave?.();
+    noteCallEnded();
     if (summary) {
       span.end(summary);
       environment.record?.(summary);

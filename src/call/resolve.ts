@@ -66,9 +66,11 @@ export function lookUp(call: Lookup): Promise<void> | undefined {
   if (target.kind === "fixed") return undefined;
   if (target.kind !== "name" && target.kind !== "tool") return connectForOffer(call, target);
   const wanted = target.kind === "name" ? target.wanted : pinned(servers, target.entry);
+  const instances = visibleServers(servers, call.principal, wanted.server);
   const isReady = ({ connection, isStale }: Supervisor): boolean => !!connection && !(isStale && servers.lock.file);
-  if (!visibleServers(servers, call.principal, wanted.server).every(isReady)) return connectForTool(call, wanted);
-  call.target = { kind: "tool", entry: findTool(servers, call.principal, wanted) };
+  if (!instances.every(isReady)) return connectForTool(call, wanted);
+  const entry = wanted.server !== undefined && instances[0] ? findIn(catalogOf(instances[0]), wanted) : undefined;
+  call.target = { kind: "tool", entry: entry ?? findTool(servers, call.principal, wanted) };
   return undefined;
 }
 

@@ -8,18 +8,21 @@ import { byTool, READ_TOOL } from "../outputs/note.ts";
 import { exposureOf } from "../policy/grant.ts";
 import { type Call, type Next, serverNameOf, type Target } from "./call.ts";
 
-/** By each cut result, the whole that it was cut from, whose size the record gives. */
-export const wholeResults = new WeakMap<object, JsonObject>();
+export function shape(call: Call, next: Next): Promise<JsonObject> {
+  return next(call).then((sent) => {
+    const result = withoutCredentials(call, sent);
+    const limit = call.options.maxOutputChars ?? exposureOf(call.runtime.config, call.principal.grant).maxOutputChars;
+    const isWhole = limit === 0 || isExempt(call.target, result, limit) || result.resultType === "input_required";
+    return isWhole ? result : cutToFit(call, result, limit);
+  });
+}
 
-export async function shape(call: Call, next: Next): Promise<JsonObject> {
+async function cutToFit(call: Call, result: JsonObject, limit: number): Promise<JsonObject> {
   const { runtime, environment, target, options } = call;
-  const result = withoutCredentials(call, await next(call));
-  const limit = options.maxOutputChars ?? exposureOf(runtime.config, call.principal.grant).maxOutputChars;
-  if (limit === 0 || isExempt(target, result, limit) || result.resultType === "input_required") return result;
   try {
     const outputs = environment.outputs(call.principal.outputScope);
     const cut = await (CUTTERS[target.kind] ?? cutResult)(result as never, limit, outputs, options.reader ?? byTool);
-    if (cut !== result) wholeResults.set(cut, result);
+    call.uncut = result;
     return cut;
   } catch (error) {
     // A caller who lost part of a result might run the tool again.

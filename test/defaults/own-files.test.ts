@@ -1,7 +1,8 @@
 import { existsSync, linkSync, mkdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { pathToFileURL } from "node:url";
-import { describe, expect, it } from "vitest";
+import { describe, expect, it, onTestFinished, vi } from "vitest";
 import { runCli } from "../support/cli.ts";
 import { ADMIN_KEY, serveProcess } from "../support/gateway.ts";
 import { mcpClient } from "../support/mcp-clients.ts";
@@ -123,6 +124,16 @@ describe("an agent's call to a local server", () => {
       expect((await agent.call(tool, args)).isError, JSON.stringify(args)).toBeFalsy();
     }
     expect(existsSync(join(root, "lib/toolrack.json"))).toBe(true);
+  });
+
+  it("sees a link that appears in a folder which has long been still", async () => {
+    const { root, config, agent } = await project();
+    vi.spyOn(Date, "now").mockReturnValue(Date.now() + 60_000);
+    onTestFinished(() => vi.restoreAllMocks());
+    await agent.call("p:echo", { path: "later" });
+    await sleep(20);
+    symlinkSync(config, join(root, "later"));
+    await expect(agent.call("p:echo", { path: "later" })).rejects.toMatchObject(GUARDED);
   });
 
   it("is the operator's to make", async () => {
