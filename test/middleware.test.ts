@@ -149,6 +149,7 @@ describe("middleware", () => {
   it.each([
     ["an error", () => Promise.reject(new Error("boom tok-of-the-server")), "failed: boom [redacted]."],
     ["a coded error", () => Promise.reject(new ToolrackError("timeout", "slow")), "failed: slow."],
+    ["arguments outside args", (_call, next) => next({ path: "x" }), "other than { args }"],
     ["no result", () => undefined, "returned no result."],
     ["a result of another form", () => ({ text: "hi" }), 'no "content" list'],
   ])("fails with middleware_failed for %s, which an outer one passes on", async (_, step, cause) => {
@@ -261,7 +262,7 @@ export default async (call, next) => ({ ...(await next()), _meta: { by: \`${tag}
         expect.stringMatching(/middleware\[0\].*gone.mjs cannot be loaded/),
       ]);
     }
-    expect(seen.of("tools/call")).toEqual([]);
+    expect([seen.of("tools/call"), (await runCli(["check"], { cwd })).code]).toEqual([[], 2]);
   });
 
   it("cannot be named by another client's file, nor left behind by import", async () => {

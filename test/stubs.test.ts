@@ -73,9 +73,9 @@ describe("a view with tools", () => {
     expect(await rack.view({ tools: [] }).list()).toEqual([]);
   });
 
-  it("refuses a list that is missing or can match nothing", async () => {
+  it("refuses what is no list, or can match nothing", async () => {
     const { rack } = await testRack(config);
-    for (const tools of [undefined, "p:*", ["echo"], ["pp:*"]]) {
+    for (const tools of [null, "p:*", ["echo"], ["pp:*"]]) {
       expect(() => rack.view({ tools }), String(tools)).toThrow(expect.objectContaining({ code: "usage" }));
     }
   });

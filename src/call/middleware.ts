@@ -83,9 +83,8 @@ async function runChain(call: Call, rest: Next): Promise<JsonObject> {
     }
     let mayGoOn = true;
     const next: MiddlewareNext = (changes) => {
-      const going = mayGoOn
-        ? runFrom(index + 1, changes?.args ?? args)
-        : Promise.reject(failure("called next() again, and a call is never sent twice"));
+      const misuse = mayGoOn ? whyNoChanges(changes) : "called next() again, and a call is never sent twice";
+      const going = misuse ? Promise.reject(failure(misuse)) : runFrom(index + 1, changes?.args ?? args);
       mayGoOn = false;
       going.catch((error) => passedOn.add(Object(error)));
       return going;
@@ -142,6 +141,13 @@ function frozenCopy(args: unknown, tool: string): JsonObject {
     const code = error instanceof ToolrackError ? error.code : "invalid_arguments";
     throw new ToolrackError(code, `${tool}: ${messageOf(error).replace(/\.?$/, ".")} Nothing was called.`);
   }
+}
+
+/** `next({ path })` in place of `next({ args: { path } })` would send the arguments that it meant to replace. */
+function whyNoChanges(changes: unknown): string | undefined {
+  if (changes === undefined || (isObject(changes) && Object.keys(changes).every((name) => name === "args")))
+    return undefined;
+  return "gave next() something other than { args }";
 }
 
 function whyNoResult({ target }: Call, result: unknown): string | undefined {

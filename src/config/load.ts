@@ -3,8 +3,8 @@ import { ToolrackError } from "../errors/index.ts";
 import { Diagnostics } from "./diagnostics.ts";
 import type { Context } from "./dialects/dialect.ts";
 import { translate } from "./dialects/index.ts";
+import type { Document } from "./document.ts";
 import {
-  type Document,
   type Finding,
   fieldName,
   findingLines,
@@ -13,7 +13,8 @@ import {
   type Position,
   placeName,
 } from "./document.ts";
-import { readTextFile, stampOf } from "./files.ts";
+import { ABSENT, readTextFile, stampOf } from "./files.ts";
+
 import { findConfigFile } from "./find.ts";
 import { resolvePath } from "./home.ts";
 import { KEY_FORM, KEY_RULE } from "./key-form.ts";
@@ -67,6 +68,9 @@ async function build(document: Document, file: string | undefined, folder: strin
   }
   const middleware = (input.middleware ?? []).map((path) => resolvePath(path, folder, env));
   const middlewareStamps = middleware.map((path) => [path, stampOf(path)] as const);
+  for (const [index, [path, stamp]] of middlewareStamps.entries()) {
+    if (stamp === ABSENT) diagnostics.unresolved(["middleware", index], `${path} does not exist`);
+  }
   return {
     middleware,
     ...(file && { path: file }),

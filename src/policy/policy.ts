@@ -48,7 +48,12 @@ export function mayUse(principal: Bound, tool: Subject): boolean {
 export function whyNotUse({ grant, mode }: Bound, tool: Subject): Objection | undefined {
   const { id, server } = tool;
   if (!isGranted(grant, server, (globs) => globs.match(id) !== undefined)) {
-    return deny("not_granted", `${grant.name} has no grant for ${id}`, sourceOfGrant(grant, tool));
+    const isLeftOut = grant.onlyTools && grant.onlyTools.match(id) === undefined;
+    return deny(
+      "not_granted",
+      isLeftOut ? `${id} is not among this view's tools` : `${grant.name} has no grant for ${id}`,
+      sourceOfGrant(grant, tool),
+    );
   }
   const denial = grant.deny.match(id);
   if (denial !== undefined) {

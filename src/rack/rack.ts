@@ -70,7 +70,7 @@ export class LocalRack extends EventEmitter<RackEvents> implements Rack {
     checkOptions("view", options, ["agent", "mode", "tools"]);
     const { runtime } = this;
     const whole = grantOfAgent(runtime.config, options.agent);
-    const grant = "tools" in options ? keptToTools(whole, checkGlobs(options.tools, runtime.config)) : whole;
+    const grant = options.tools === undefined ? whole : keptToTools(whole, checkGlobs(options.tools, runtime.config));
     const questionScope = randomUUID();
     let principal = principalOf(grant, checkMode(options.mode ?? "act"), questionScope);
     const environment: CallEnvironment = {

@@ -23,7 +23,7 @@ export interface RackOptions {
   readonly start?: "eager" | "on-demand" | undefined;
   /** Tells servers at the handshake that `onElicit` will answer. Those older than 2026-07-28 ask only if told. */
   readonly elicitation?: boolean | undefined;
-  /** Decides the calls that an `ask` rule holds. Without it, they are refused. */
+  /** Decides the calls that wait under an `ask` rule. Without it, they are refused. */
   readonly onApproval?: OnApproval | undefined;
   /** Functions that take the place of servers of the config, under the same policy. For tests of an agent. */
   readonly stubs?: Stubs | undefined;
@@ -47,7 +47,7 @@ export interface ViewOptions {
   readonly agent?: string | undefined;
   readonly mode?: Mode | undefined;
   /** Globs over `server:tool`. The view has only those of its agent's tools that match one. */
-  readonly tools?: readonly string[];
+  readonly tools?: readonly string[] | undefined;
 }
 
 export interface ListOptions {

@@ -27,7 +27,7 @@ it.each(SNIPPETS.filter((block) => !stackPathOf(block)).map((block) => [block.pl
   async (_, { lang, value }) => {
     const variables = value.match(/\b[A-Z][A-Z_]+\b/g) ?? [];
     const env = Object.fromEntries(variables.map((name) => [name, `a secret for ${name}`]));
-    const path = join(scratch(), `toolrack.${lang}`);
+    const path = join(scratch({ "trace.mjs": "" }), `toolrack.${lang}`);
     const { warnings, unresolved, servers } = await readConfigText(completed(value), path, env);
     expect([...warnings, ...unresolved, ...[...servers.values()].flatMap((server) => server.unresolved)]).toEqual([]);
   },

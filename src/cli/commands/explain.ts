@@ -12,7 +12,7 @@ import type { ViewFlags } from "../session.ts";
 const HEADLINES: Record<Explanation["decision"], string> = {
   allow: "Allowed",
   deny: "Denied",
-  ask: "Ask (held for approval)",
+  ask: "Ask (waits for approval)",
   depends: "Depends on the arguments (give --args)",
 };
 
