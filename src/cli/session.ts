@@ -8,11 +8,15 @@ import { gatewayFromEnvironment } from "../remote/environment.ts";
 import { quoted, tell } from "./output.ts";
 import { untilStopped } from "./signals.ts";
 
-export interface ViewFlags {
+/** The flags that say who calls, under which config. */
+export interface CallerFlags {
   readonly config?: string;
-  readonly server?: string;
   readonly agent?: string;
   readonly mode?: Mode;
+}
+
+export interface ViewFlags extends CallerFlags {
+  readonly server?: string;
   readonly json?: boolean;
   readonly maxOutputChars?: number;
 }
@@ -43,7 +47,7 @@ export async function withView(
 }
 
 /** The flags that make a later command the same caller's. */
-export function callerFlags({ config, agent }: ViewFlags): string {
+export function callerFlags({ config, agent }: CallerFlags): string {
   // A config does not decide whose an output is, but naming one keeps the command away from a gateway.
   const flags = Object.entries({ config: config && resolve(config), agent });
   return flags.map(([name, value]) => (value === undefined ? "" : ` --${name} ${quoted(value)}`)).join("");

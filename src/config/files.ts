@@ -1,5 +1,14 @@
 import { randomUUID } from "node:crypto";
-import { createReadStream, existsSync, lstatSync, mkdirSync, readdirSync, rmdirSync, statSync } from "node:fs";
+import {
+  createReadStream,
+  existsSync,
+  lstatSync,
+  mkdirSync,
+  readdirSync,
+  realpathSync,
+  rmdirSync,
+  statSync,
+} from "node:fs";
 import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { buffer } from "node:stream/consumers";
@@ -106,4 +115,9 @@ function remove(path: string, isDone: (holder: string, pid: string) => boolean):
   } catch {
     // Another sandbox still needs it, or has just removed it.
   }
+}
+
+/** Whether both exist, and are one file or folder once links are followed. */
+export function isSameFile(one: string, other: string): boolean {
+  return existsSync(one) && existsSync(other) && realpathSync.native(one) === realpathSync.native(other);
 }

@@ -1,6 +1,5 @@
-import { dirname, resolve } from "node:path";
+import { resolve } from "node:path";
 import { didYouMean, ToolrackError } from "../errors/index.ts";
-import { Diagnostics } from "./diagnostics.ts";
 import type { Finding } from "./document.ts";
 import { onServer } from "./glob.ts";
 import { resolvePath } from "./home.ts";
@@ -10,7 +9,7 @@ import type { RuleInput } from "./policy.ts";
 import type { ServerInput } from "./schema/server.ts";
 import type { AgentInput, ConfigInput } from "./schema.ts";
 import { parseText } from "./syntax/index.ts";
-import { keptVariables } from "./variables.ts";
+import { keepingContext } from "./variables.ts";
 
 /** What a file says about some of its servers outside their entries. Each glob names one of those servers. */
 export interface Policy {
@@ -33,16 +32,10 @@ export async function readForImport(
   only?: readonly string[],
 ): Promise<Imported> {
   const file = resolve(path);
-  const folder = dirname(file);
-  const diagnostics = new Diagnostics();
+  const context = keepingContext(file, env);
+  const { folder, diagnostics } = context;
   const document = await parseText(await readConfigFile(file), file);
-  const { input, lines } = await readDocument(document, {
-    file,
-    folder,
-    env,
-    diagnostics,
-    variables: keptVariables(diagnostics),
-  });
+  const { input, lines } = await readDocument(document, context);
   const names = Object.keys(input.servers ?? {});
   const unknown = only?.find((name) => !names.includes(name));
   if (unknown !== undefined) {

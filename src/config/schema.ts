@@ -1,7 +1,7 @@
 import * as z from "zod";
 import { DEFAULT_APPROVAL_EXPIRY_SECONDS, DEFAULT_APPROVAL_WAIT_SECONDS, DEFAULT_RETENTION_DAYS } from "./model.ts";
 import { server, serverName } from "./schema/server.ts";
-import { fields, filled, globs, headerValue, reference, seconds, toolNames, url } from "./schema/values.ts";
+import { fields, filled, globs, headerSetting, reference, seconds, toolNames, url } from "./schema/values.ts";
 
 const maxOutputChars = z
   .int()
@@ -47,7 +47,7 @@ const provider = fields({
   url: url
     .refine((address) => !/\/v1\/* *$|[?#]/.test(address), "must be the API's root, without /v1 or a query")
     .describe("The API's root, without /v1."),
-  key: headerValue.optional().describe("The provider's key."),
+  key: headerSetting.optional().describe("The provider's key."),
 });
 
 const llm = fields({

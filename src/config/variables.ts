@@ -1,4 +1,6 @@
-import type { Diagnostics } from "./diagnostics.ts";
+import { dirname } from "node:path";
+import { Diagnostics } from "./diagnostics.ts";
+import type { Context } from "./dialects/dialect.ts";
 import type { Path } from "./document.ts";
 import type { Environment } from "./model.ts";
 import type { SecretReference } from "./schema/values.ts";
@@ -60,7 +62,13 @@ export function resolvingVariables(env: Environment, diagnostics: Diagnostics): 
   };
 }
 
-export function keptVariables(diagnostics: Diagnostics): Variables {
+/** For reading a file whose entries are copied or edited, so that no variable's value gets into them. */
+export function keepingContext(file: string, env: Environment): Context {
+  const diagnostics = new Diagnostics();
+  return { file, folder: dirname(file), env, diagnostics, variables: keptVariables(diagnostics) };
+}
+
+function keptVariables(diagnostics: Diagnostics): Variables {
   function literal(piece: Piece, path: Path): string {
     if (typeof piece === "string") return piece;
     if ("variable" in piece && piece.fallback !== undefined) {

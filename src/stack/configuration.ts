@@ -1,11 +1,10 @@
 import * as z from "zod";
 import { isFields } from "../config/document.ts";
-import type { Mode } from "../config/model.ts";
 import { TOP_LEVEL_FIELDS } from "../config/schema.ts";
 import { didYouMean } from "../errors/index.ts";
 import { reviewToolGlobs } from "./access.ts";
 import * as kinds from "./fields.ts";
-import { INFRA, type Resources } from "./plan.ts";
+import { type Agent, type AgentContainer, INFRA, type Resources } from "./plan.ts";
 import type { SourceFile, Values } from "./source-file.ts";
 
 /** Every other key at the top names an agent. */
@@ -40,21 +39,14 @@ const LITELLM_MODES = {
   external: { url: z.unknown(), url_env: z.unknown(), key: z.unknown(), key_env: z.unknown() },
 };
 
-export interface AgentEntry {
-  readonly name: string;
-  readonly resources: Resources;
+export interface AgentEntry
+  extends Omit<Agent, "grants" | "container">,
+    Omit<AgentContainer, "service" | "image" | "network"> {
   readonly servers: readonly string[];
   /** Globs over `server:tool`, with the registry's names for servers. */
   readonly tools: readonly string[];
   readonly deny: readonly string[];
-  readonly models: readonly string[] | undefined;
-  readonly budget: number | undefined;
-  readonly mode: Mode | undefined;
   readonly image: string | undefined;
-  readonly entrypoint: readonly string[] | undefined;
-  readonly command: readonly string[] | undefined;
-  readonly user: string | undefined;
-  readonly environment: Readonly<Record<string, string>>;
 }
 
 export interface Configuration {

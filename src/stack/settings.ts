@@ -35,11 +35,9 @@ export interface StackOptions {
 }
 
 /** The options with their defaults, and every path absolute. */
-export interface Settings extends Pick<GatewayPlan, "publish" | "llm"> {
-  readonly name: string;
-  readonly file: string;
-  readonly registry: string;
-  readonly out: string;
+export interface Settings
+  extends Pick<Plan, "name" | "file" | "registry" | "out">,
+    Pick<GatewayPlan, "publish" | "llm"> {
   readonly targetSource: string | undefined;
   readonly buildOut: ReadonlyMap<string, string>;
   readonly rebuildOut: string;

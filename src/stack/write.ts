@@ -1,7 +1,7 @@
 import { existsSync, readFileSync } from "node:fs";
-import { chmod, mkdir, readdir, realpath, writeFile } from "node:fs/promises";
+import { chmod, mkdir, readdir, writeFile } from "node:fs/promises";
 import { dirname, join, relative, resolve } from "node:path";
-import { readTextFile, writeWhole } from "../config/files.ts";
+import { isSameFile, readTextFile, writeWhole } from "../config/files.ts";
 import { KEY_FORM, KEY_RULE, newSecret } from "../config/key-form.ts";
 import { messageOf, ToolrackError } from "../errors/index.ts";
 import { ADMIN_KEY_FILE, KEYS_FOLDER, OWNER_NOTE, type Plan } from "./plan.ts";
@@ -15,7 +15,7 @@ const OWNER_FOLDER = 0o700;
 export async function writeRendering(plan: Plan, rendering: Rendering): Promise<string[]> {
   const files = Object.entries(rendering.files).map(([name, text]) => ({ path: join(plan.out, name), text }));
   const keys = rendering.keys.map((name) => join(plan.out, name));
-  if (await isSame(plan.out, plan.registry)) refuse(`${plan.out} is the registry`);
+  if (isSameFile(plan.out, plan.registry)) refuse(`${plan.out} is the registry`);
   await guardOtherStack(plan);
   for (const { path, text } of files) await guardFile(path, text, plan);
   const secrets = Object.entries(rendering.withKeys ?? {}).map(([name, render]) => ({
@@ -44,20 +44,16 @@ function refuse(cause: string): never {
   throw new ToolrackError("usage", `${cause}. Nothing was written. Choose another --out.`);
 }
 
-async function isSame(one: string, other: string): Promise<boolean> {
-  return existsSync(one) && existsSync(other) && (await realpath(one)) === (await realpath(other));
-}
-
 /** Two stacks in one folder would replace each other's files and share keys. One that was renamed keeps the folder. */
 async function guardOtherStack({ out, file }: Plan): Promise<void> {
   const note = await readTextFile(join(out, OWNER_NOTE));
   if ("problem" in note) return;
   const owner = resolve(out, note.text);
-  if (existsSync(owner) && !(await isSame(owner, file))) refuse(`${out} has the files and keys of the stack ${owner}`);
+  if (existsSync(owner) && !isSameFile(owner, file)) refuse(`${out} has the files and keys of the stack ${owner}`);
 }
 
 async function guardFile(path: string, text: string, plan: Plan): Promise<void> {
-  if (await isSame(path, plan.file)) refuse(`${path} is the stack's own configuration`);
+  if (isSameFile(path, plan.file)) refuse(`${path} is the stack's own configuration`);
   if (!existsSync(path) || !text.startsWith(HEADER)) return;
   const old = await readTextFile(path);
   if ("problem" in old) refuse(`${path} ${old.problem}`);

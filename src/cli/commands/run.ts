@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import { homeLogger } from "../../config/home-log.ts";
 import { newSecret } from "../../config/key-form.ts";
-import type { Config, Environment, Mode } from "../../config/model.ts";
+import type { Config, Environment } from "../../config/model.ts";
 import { ToolrackError } from "../../errors/index.ts";
 import { type RunningGateway, startGateway } from "../../gateway/gateway.ts";
 import { FAMILIES, FAMILY_NAMES } from "../../llm/families.ts";
@@ -13,15 +13,10 @@ import { waitFor } from "../../upstream/wait.ts";
 import { PASSED_SIGNALS, type RunningCommand, startCommand, statusAfter } from "../child-command.ts";
 import { loadOrTell } from "../local.ts";
 import { warn } from "../output.ts";
+import type { CallerFlags } from "../session.ts";
 import { sharedVault } from "../vault.ts";
 
-interface RunFlags {
-  readonly config?: string;
-  readonly agent?: string;
-  readonly mode?: Mode;
-}
-
-export async function run(words: string[], flags: RunFlags): Promise<void> {
+export async function run(words: string[], flags: CallerFlags): Promise<void> {
   // Without "--", the -c of `sh -c` is read as --config.
   if (!words[0] || !isDeepStrictEqual(process.argv.slice(-words.length), words)) {
     throw new ToolrackError("usage", "Put the command last, after --: toolrack run [options] -- COMMAND");
@@ -52,7 +47,7 @@ export async function run(words: string[], flags: RunFlags): Promise<void> {
 /** A gateway with one key, both of which end with this process. It has only the servers that the agent may reach. */
 async function openPrivateGateway(
   config: Config,
-  { agent, mode }: { readonly agent?: string; readonly mode?: Mode },
+  { agent, mode }: CallerFlags,
 ): Promise<{ gateway: RunningGateway; key: string }> {
   const principal = principalOf(grantOfAgent(config, agent), mode ?? "act");
   // With one key, a shared instance is that key's own, and it keeps its state when idle.

@@ -1,7 +1,7 @@
 import { loadMiddleware } from "../../call/middleware.ts";
 import { Runtime } from "../../call/runtime.ts";
 import { homeLogger } from "../../config/home-log.ts";
-import type { Config, Mode } from "../../config/model.ts";
+import type { Config } from "../../config/model.ts";
 import { serveStreams } from "../../gateway/mcp/stdio.ts";
 import { toAll } from "../../log/logger.ts";
 import { streamLogger } from "../../log/writers.ts";
@@ -11,16 +11,11 @@ import { grantOfAgent, principalOf } from "../../policy/grant.ts";
 import { exportSpans } from "../../telemetry/export.ts";
 import { loadOrTell } from "../local.ts";
 import { reloadOnEdit } from "../reload.ts";
+import type { CallerFlags } from "../session.ts";
 import { onFirstSignal } from "../signals.ts";
 import { sharedVault } from "../vault.ts";
 
-interface StdioFlags {
-  readonly config?: string;
-  readonly agent?: string;
-  readonly mode?: Mode;
-}
-
-export async function serveOnStdio({ agent, mode = "act", ...flags }: StdioFlags): Promise<void> {
+export async function serveOnStdio({ agent, mode = "act", ...flags }: CallerFlags): Promise<void> {
   const config = await loadOrTell(flags.config);
   // A model is at the other end, even where no agent is named.
   const principalUnder = (now: Config): Principal =>

@@ -1,6 +1,5 @@
 import { once } from "node:events";
 import { homeLogger } from "../../config/home-log.ts";
-import type { Mode } from "../../config/model.ts";
 import { ToolrackError } from "../../errors/index.ts";
 import { startGateway } from "../../gateway/gateway.ts";
 import { loadAdminKey } from "../../gateway/keys/admin-key.ts";
@@ -12,13 +11,11 @@ import { exportSpans } from "../../telemetry/export.ts";
 import { loadOrTell } from "../local.ts";
 import { print } from "../output.ts";
 import { followAdminKey, reloadOnEdit } from "../reload.ts";
+import type { CallerFlags } from "../session.ts";
 
-interface ServeFlags {
-  readonly config?: string;
+interface ServeFlags extends CallerFlags {
   readonly host: string;
   readonly port: number;
-  readonly agent?: string;
-  readonly mode?: Mode;
 }
 
 export async function serve({ host, port, ...flags }: ServeFlags): Promise<void> {

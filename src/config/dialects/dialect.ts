@@ -1,18 +1,14 @@
 import { basename, dirname, sep } from "node:path";
-import type { Diagnostics } from "../diagnostics.ts";
 import { type Fields, isFields, type Path, valueAt } from "../document.ts";
 import { userHome } from "../home.ts";
-import type { Environment } from "../model.ts";
 import type { RuleInput } from "../policy.ts";
+import type { Surroundings } from "../servers.ts";
 import type { Piece, Variables } from "../variables.ts";
 import type { SideFile } from "./side-files.ts";
 
-export interface Context {
+export interface Context extends Surroundings {
   /** Absolute. Absent for a config given as an object. */
   readonly file: string | undefined;
-  readonly folder: string;
-  readonly env: Environment;
-  readonly diagnostics: Diagnostics;
   readonly variables: Variables;
 }
 

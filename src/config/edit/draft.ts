@@ -4,7 +4,6 @@ import { basename, dirname, extname, resolve } from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import { lock } from "proper-lockfile";
 import { messageOf, ToolrackError } from "../../errors/index.ts";
-import { Diagnostics } from "../diagnostics.ts";
 import { looksLikeServer } from "../dialects/dialect.ts";
 import { translate } from "../dialects/index.ts";
 import { type Fields, isFields } from "../document.ts";
@@ -14,7 +13,7 @@ import { toolrackHome } from "../home.ts";
 import { readConfigText } from "../load.ts";
 import type { Config, Environment } from "../model.ts";
 import { parseText } from "../syntax/index.ts";
-import { keptVariables } from "../variables.ts";
+import { keepingContext } from "../variables.ts";
 import { jsonEditor } from "./json.ts";
 import type { Editor } from "./span.ts";
 import { yamlEditor } from "./yaml.ts";
@@ -73,9 +72,7 @@ async function wrapperOf(data: unknown, file: string, env: Environment): Promise
     // Rusty Bot reads no wrapper, so its file stays bare even while it is empty.
     return basename(file) === "mcp-servers.json" ? undefined : "servers";
   }
-  const diagnostics = new Diagnostics();
-  const context = { file, folder: dirname(file), env, diagnostics, variables: keptVariables(diagnostics) };
-  const { literal, origin } = await translate(data, context);
+  const { literal, origin } = await translate(data, keepingContext(file, env));
   const [wrapper] = origin(["servers"]);
   const isBare = wrapper === undefined && (Object.values(entries).some(looksLikeServer) || $schema === undefined);
   if (!literal || !(isBare || wrapper === "servers")) throw foreign(file);

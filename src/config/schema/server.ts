@@ -8,7 +8,7 @@ import {
   DEFAULT_STARTUP_TIMEOUT_SECONDS,
   DEFAULT_TIMEOUT_SECONDS,
 } from "../model.ts";
-import { fields, filled, headerValue, seconds, text, toolNames, url, valueOr } from "./values.ts";
+import { fields, filled, headerSetting, seconds, text, toolNames, url, valueOr } from "./values.ts";
 
 export const LOCAL_FIELDS = ["command", "args", "env", "cwd", "sandbox", "plan_sandbox"];
 export const REMOTE_FIELDS = ["url", "headers", "requestInit", "oauth"];
@@ -19,7 +19,7 @@ const env = z.record(
 );
 const headers = z.record(
   z.string().regex(/^[!#$%&'*+.^_`|~0-9A-Za-z-]+$/, "is not a valid HTTP header name"),
-  headerValue,
+  headerSetting,
 );
 
 const oauthFields = fields({

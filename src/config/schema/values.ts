@@ -8,7 +8,7 @@ import { LONGEST_TIMEOUT_SECONDS } from "../model.ts";
 export const HEADER_VALUE = /^[\t\x20-\x7e\x80-\xff]*$/;
 export const HEADER_VALUE_RULE = "a header cannot hold line breaks, control characters or characters beyond Latin-1";
 
-/** A strict object. The message for unknown keys has a line for each, which `validate` takes apart. */
+/** A strict object. The message for unknown keys has a line for each, which `schemaFaults` takes apart. */
 export function fields<Shape extends z.ZodRawShape>(shape: Shape) {
   const unknown = (key: string): string => `is not a known field.${didYouMean(key, Object.keys(shape))}`;
   return z.strictObject(shape, {
@@ -49,6 +49,6 @@ export const globs = z.array(
     .regex(/[:*]/, { error: ({ input }) => `matches no server:tool id. Did you mean "${input}:*"?` }),
 );
 
-export const headerValue = valueOr(z.string().regex(HEADER_VALUE, HEADER_VALUE_RULE));
+export const headerSetting = valueOr(z.string().regex(HEADER_VALUE, HEADER_VALUE_RULE));
 
 export type SecretReference = z.input<typeof reference>;

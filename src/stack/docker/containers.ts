@@ -1,7 +1,8 @@
 /** What runs is found by Compose's labels, so none of this depends on a file that may have changed since. */
 
-import { existsSync, realpathSync } from "node:fs";
+import { existsSync } from "node:fs";
 import { join } from "node:path";
+import { isSameFile } from "../../config/files.ts";
 import { ToolrackError } from "../../errors/index.ts";
 import { COMPOSE_FILE, GATEWAY_SERVICE, HOME_VOLUME, type Plan } from "../plan.ts";
 import { attempt, docker } from "./client.ts";
@@ -75,7 +76,7 @@ export async function requireOwnStore({ name, file }: Pick<Plan, "name" | "file"
   const format = `{{index .Labels "${OWNER_LABEL}"}}`;
   const { stdout } = await attempt(["docker", "volume", "inspect", "--format", format, `${name}_${HOME_VOLUME}`]);
   const owner = stdout.trim();
-  if (!existsSync(owner) || (existsSync(file) && realpathSync(owner) === realpathSync(file))) return;
+  if (!existsSync(owner) || isSameFile(owner, file)) return;
   throw new ToolrackError(
     "usage",
     `The name ${name} and its store belong to the stack ${owner}. Choose another --name.`,

@@ -18,8 +18,8 @@ import {
   deployment,
   imageOf,
   labelsOf,
-  nameOf,
   object,
+  partName,
   pod,
   resourcesOf,
   service,
@@ -84,10 +84,10 @@ function configFor(target: Destination): object {
   const { plan, cluster } = target;
   const sidecars = plan.sidecars.map((sidecar) => ({
     ...sidecar,
-    url: Object.assign(new URL(sidecar.url), { hostname: nameOf(target, sidecar.service) }).href,
+    url: Object.assign(new URL(sidecar.url), { hostname: partName(target, sidecar.service) }).href,
   }));
   const hosts = ["", ".svc", ".svc.cluster.local"].map(
-    (zone) => `${nameOf(target, GATEWAY_SERVICE)}.${cluster.namespace}${zone}`,
+    (zone) => `${partName(target, GATEWAY_SERVICE)}.${cluster.namespace}${zone}`,
   );
   // Every stack has its config at the same path, so in a database only a name keeps its keys from another stack's.
   const name = cluster.databaseSecret && ["stack", cluster.namespace, plan.name].filter(Boolean).join("/");
@@ -96,7 +96,7 @@ function configFor(target: Destination): object {
 
 function podSpec(target: Destination): Fields {
   const { plan, cluster } = target;
-  const name = nameOf(target, GATEWAY_SERVICE);
+  const name = partName(target, GATEWAY_SERVICE);
   const keyEnv = plan.gateway.llm?.keyEnv;
   const fromSecret = (variable: string, secret: string, key: string): Fields => ({
     name: variable,
@@ -124,7 +124,7 @@ function podSpec(target: Destination): Fields {
     env: [
       ...variables({ TOOLRACK_HOME: GATEWAY_HOME, TOOLRACK_ADMIN_KEY_FILE: `${GATEWAY_FOLDER}/${ADMIN_KEY_FILE}` }),
       ...database,
-      ...(keyEnv ? [fromSecret(keyEnv, nameOf(target, "llm"), "key")] : []),
+      ...(keyEnv ? [fromSecret(keyEnv, partName(target, "llm"), "key")] : []),
     ],
     ports: [{ containerPort: GATEWAY_PORT }],
     resources: resourcesOf(plan.gateway.resources),

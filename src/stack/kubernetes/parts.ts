@@ -13,20 +13,24 @@ export interface Destination {
   readonly cluster: Cluster;
 }
 
-export function nameOf({ plan }: Destination, part: string): string {
+export function partName({ plan }: Destination, part: string): string {
   return objectName(plan.name, part);
 }
 
 export function labelsOf(target: Destination, part: string): Record<string, string> {
   return {
     "app.kubernetes.io/managed-by": "toolrack",
-    "app.kubernetes.io/part-of": nameOf(target, "stack"),
-    "app.kubernetes.io/name": nameOf(target, part),
+    "app.kubernetes.io/part-of": partName(target, "stack"),
+    "app.kubernetes.io/name": partName(target, part),
   };
 }
 
 export function object(target: Destination, apiVersion: string, kind: string, part: string, rest: Fields): Fields {
-  const metadata = { name: nameOf(target, part), namespace: target.cluster.namespace, labels: labelsOf(target, part) };
+  const metadata = {
+    name: partName(target, part),
+    namespace: target.cluster.namespace,
+    labels: labelsOf(target, part),
+  };
   return { apiVersion, kind, metadata, ...rest };
 }
 

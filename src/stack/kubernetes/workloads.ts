@@ -18,8 +18,8 @@ import {
   imageOf,
   labelsOf,
   literal,
-  nameOf,
   object,
+  partName,
   pod,
   resourcesOf,
   service,
@@ -100,7 +100,7 @@ function agentJob(
   agent: Agent,
   { service: part, entrypoint, command, ...rest }: AgentContainer,
 ): Fields {
-  const gateway = nameOf(target, GATEWAY_SERVICE);
+  const gateway = partName(target, GATEWAY_SERVICE);
   const url = `http://${gateway}:${GATEWAY_PORT}`;
   // An empty entrypoint clears the image's own in Compose, and would mean "keep it" here.
   if (entrypoint?.length === 0 && !command) {

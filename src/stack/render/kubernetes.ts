@@ -1,6 +1,6 @@
 import { type ClusterOptions, readCluster } from "../kubernetes/cluster.ts";
 import { gatewayObjects, keyFilesOf, secretKeyOf } from "../kubernetes/gateway.ts";
-import { type Destination, nameOf, object } from "../kubernetes/parts.ts";
+import { type Destination, object, partName } from "../kubernetes/parts.ts";
 import { agentObjects, sidecarObjects } from "../kubernetes/workloads.ts";
 import { GATEWAY_SERVICE, type Plan } from "../plan.ts";
 import type { StackOptions } from "../settings.ts";
@@ -36,7 +36,7 @@ function warningsFor(target: Destination, options: StackOptions): string[] {
     claims.length > 0 && `the sidecars need these claims: ${[...new Set(claims)].join(", ")}`,
     cluster.databaseSecret && `the gateway needs a Secret ${cluster.databaseSecret} whose "url" is PostgreSQL's`,
     plan.gateway.llm?.keyEnv &&
-      `the gateway needs a Secret ${nameOf(target, "llm")} whose "key" is the model upstream's`,
+      `the gateway needs a Secret ${partName(target, "llm")} whose "key" is the model upstream's`,
     plan.gateway.publish && "--publish: is not applied; expose the gateway's Service",
     options.shareNetworks && "--share-networks: is not applied; only the gateway reaches a sidecar",
     options.targetSource && "--target-source: is not applied; use --source-claim",
