@@ -1,7 +1,7 @@
 import { type JSONSchema7, jsonSchema, type Tool } from "ai";
 import type { View } from "../rack/types.ts";
 import { imagesOf, type Part, textOf } from "./content.ts";
-import { type FrameworkOptions, type FrameworkTool, frameworkTools } from "./framework-tools.ts";
+import { type FrameworkOptions, type FrameworkTool, frameworkTools } from "./tools.ts";
 
 export type { FrameworkOptions, Part };
 

@@ -1,8 +1,8 @@
 import type { InputSchema } from "../catalog/definition.ts";
 import type { View } from "../rack/types.ts";
 import { type ImageType, type Part, partsOf, splitImages } from "./content.ts";
-import { type Answered, type ProviderTools, providerTools, type WireFormat } from "./provider-tools.ts";
 import { descriptionOf, schemaFor } from "./schema/providers.ts";
+import { type Answered, type ProviderTools, providerTools, type WireFormat } from "./tools.ts";
 
 export type { ProviderTools };
 

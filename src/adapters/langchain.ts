@@ -2,7 +2,7 @@ import { type MessageContent, ToolMessage } from "@langchain/core/messages";
 import { DynamicStructuredTool, type ToolRunnableConfig } from "@langchain/core/tools";
 import type { View } from "../rack/types.ts";
 import { dataUrlOf, imagesOf, type Part, textOf } from "./content.ts";
-import { type FrameworkOptions, type FrameworkTool, frameworkTools } from "./framework-tools.ts";
+import { type FrameworkOptions, type FrameworkTool, frameworkTools } from "./tools.ts";
 
 export type { FrameworkOptions };
 

@@ -2,7 +2,7 @@ import { createTool } from "@mastra/core/tools";
 import type { InputSchema } from "../catalog/definition.ts";
 import type { View } from "../rack/types.ts";
 import { imagesOf, type Part, textOf } from "./content.ts";
-import { type FrameworkOptions, type FrameworkTool, frameworkTools } from "./framework-tools.ts";
+import { type FrameworkOptions, type FrameworkTool, frameworkTools } from "./tools.ts";
 
 export type { FrameworkOptions };
 

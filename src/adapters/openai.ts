@@ -2,8 +2,8 @@ import type { InputSchema, ToolDefinition } from "../catalog/definition.ts";
 import { ToolrackError } from "../errors/index.ts";
 import type { View } from "../rack/types.ts";
 import { dataUrlOf, imagesOf, type Part, partsWithError, splitImages, textOf } from "./content.ts";
-import { type ProviderTools, providerTools, type WireFormat } from "./provider-tools.ts";
 import { descriptionOf, schemaFor } from "./schema/providers.ts";
+import { type ProviderTools, providerTools, type WireFormat } from "./tools.ts";
 
 export type { ProviderTools };
 

@@ -2,7 +2,7 @@ import { Ajv, type ErrorObject, type Options, type ValidateFunction } from "ajv"
 import { Ajv2019 } from "ajv/dist/2019.js";
 import { Ajv2020 } from "ajv/dist/2020.js";
 import draft04 from "ajv-draft-04";
-import { didYouMean, messageOf, ToolrackError } from "../errors/index.ts";
+import { didYouMean, messageOf, ToolrackError, unlessThrown } from "../errors/index.ts";
 import { ExactInteger, type JsonObject, mapLeaves } from "../json/value.ts";
 import type { InputSchema } from "./definition.ts";
 import { asSent } from "./json-arguments.ts";
@@ -35,7 +35,11 @@ const validators = new WeakMap<InputSchema, ValidateFunction | Error>();
 /** The arguments as they will be sent, or a coded error that lists what is wrong with them. */
 export function checkArguments(schema: InputSchema, args: unknown): JsonObject {
   const { sent, hasLargeIntegers } = asSent(args);
-  const validate = validators.get(schema) ?? compileOnce(schema);
+  let validate = validators.get(schema);
+  if (!validate) {
+    validate = compile(schema);
+    validators.set(schema, validate);
+  }
   if (validate instanceof Error) throw unusable(validate);
   const rounded = hasLargeIntegers
     ? mapLeaves(sent, (leaf) => (leaf instanceof ExactInteger ? Number(leaf.digits) : leaf))
@@ -47,12 +51,6 @@ export function checkArguments(schema: InputSchema, args: unknown): JsonObject {
   }
   const faults = [...new Set(validate.errors?.slice(0, FAULTS_SHOWN).map(describe))];
   throw new ToolrackError("invalid_arguments", faults.join(" "));
-}
-
-function compileOnce(schema: InputSchema): ValidateFunction | Error {
-  const validate = compile(schema);
-  validators.set(schema, validate);
-  return validate;
 }
 
 function compile(schema: InputSchema): ValidateFunction | Error {
@@ -72,12 +70,7 @@ function compile(schema: InputSchema): ValidateFunction | Error {
 
 /** A pattern in another language's syntax, such as Python's, is left for the server to check. */
 function lenientPattern(pattern: string): RegExp {
-  for (const flags of ["u", ""]) {
-    try {
-      return new RegExp(pattern, flags);
-    } catch {}
-  }
-  return /(?:)/;
+  return unlessThrown(() => new RegExp(pattern, "u")) ?? unlessThrown(() => new RegExp(pattern)) ?? /(?:)/;
 }
 
 function unusable(error: unknown): ToolrackError {

@@ -89,7 +89,7 @@ interface Field {
   textOf(entry: Entry): string;
 }
 
-export const FIELDS: Readonly<Record<string, Field>> = {
+const FIELDS: Readonly<Record<string, Field>> = {
   name: { weight: 1.5, textOf: ({ definition }) => `${definition.name} ${definition.title ?? ""}` },
   server: { weight: 1, textOf: ({ server }) => server },
   summary: { weight: 1, textOf: ({ definition }) => firstSentence(definition.description ?? "") },

@@ -60,6 +60,15 @@ export function messageOf(thrown: unknown): string {
   return thrown instanceof Error ? thrown.message : String(thrown);
 }
 
+/** For a step whose failure only means "none". */
+export function unlessThrown<T>(step: () => T): T | undefined {
+  try {
+    return step();
+  } catch {
+    return undefined;
+  }
+}
+
 const LONGEST_TYPO = 200;
 const MOST_EDITS = 3;
 

@@ -1,12 +1,13 @@
+import { readFile } from "node:fs/promises";
 import { type ErrorHandler, Hono } from "hono";
+import { PACKAGE_ROOT } from "../config/package.ts";
 import { ToolrackError } from "../errors/index.ts";
 import { operatorRoutes } from "./admin/operator-routes.ts";
 import { adminRoutes } from "./admin/routes.ts";
 import { Refusals } from "./audit/refusals.ts";
-import { consoleRoutes } from "./console.ts";
 import type { Gateway, GatewayEnv } from "./context.ts";
-import { keyGuard, type ListenAddress, requireAdmin, requireKey } from "./http/guards.ts";
-import { errorResponse, jsonResponse } from "./http/respond.ts";
+import { keyGuard, type ListenAddress, requireAdmin, requireKey, whyForeign } from "./http/guards.ts";
+import { errorResponse, jsonResponse } from "./http/messages.ts";
 import type { McpEndpoint } from "./mcp/endpoint.ts";
 import { metricsResponse } from "./metrics.ts";
 import { modelRoutes } from "./models/routes.ts";
@@ -68,4 +69,45 @@ function mcpOnFirstUse(gateway: Gateway): McpEndpoint {
     return endpoint;
   };
   return (c) => endpoint?.(c) ?? load().then((loaded) => loaded(c));
+}
+
+const BUILT = new URL("dist/console/", PACKAGE_ROOT);
+
+const CONSOLE_FILES = [
+  { route: "/console", name: "index.html", type: "text/html" },
+  { route: "/console/main.js", name: "main.js", type: "text/javascript" },
+  { route: "/console/style.css", name: "style.css", type: "text/css" },
+  { route: "/console/icon.svg", name: "icon.svg", type: "image/svg+xml" },
+];
+
+const CONSOLE_HEADERS = {
+  "content-security-policy": [
+    "default-src 'none'",
+    "script-src 'self'",
+    "style-src 'self'",
+    "img-src 'self'",
+    "connect-src 'self'",
+    "base-uri 'none'",
+    "form-action 'none'",
+    "frame-ancestors 'none'",
+    "require-trusted-types-for 'script'",
+  ].join("; "),
+  "cross-origin-opener-policy": "same-origin",
+  "x-content-type-options": "nosniff",
+  "referrer-policy": "same-origin",
+  "cache-control": "no-cache",
+};
+
+/** These files hold no data, so they need no key. All that the console shows comes from the admin API. */
+function consoleRoutes({ runtime }: Gateway, address: ListenAddress): Hono<GatewayEnv> {
+  const routes = new Hono<GatewayEnv>();
+  for (const { route, name, type } of CONSOLE_FILES) {
+    routes.get(route, async (c) => {
+      const foreign = whyForeign(c.env.incoming.headers, address, runtime.config.gateway);
+      if (foreign) throw new ToolrackError("forbidden", foreign);
+      const text = await readFile(new URL(name, BUILT), "utf8");
+      return c.body(text, 200, { ...CONSOLE_HEADERS, "content-type": `${type}; charset=utf-8` });
+    });
+  }
+  return routes;
 }

@@ -4,7 +4,7 @@ import type { Metric } from "prom-client";
 import { SERVER_STATES } from "../upstream/status.ts";
 import type { Gateway } from "./context.ts";
 
-export const BUCKET_SECONDS = [0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, Infinity];
+const BUCKET_SECONDS = [0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, Infinity];
 export const MAX_TOOLS_PER_SERVER = 500;
 const LONGEST_TOOL_NAME = 128;
 const OTHER_TOOLS = "(other)";

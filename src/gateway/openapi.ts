@@ -3,9 +3,9 @@ import { VERSION } from "../config/package.ts";
 import { MODEL_ROUTES, type ModelRoute } from "../llm/routes.ts";
 import * as operator from "./admin/operator-schemas.ts";
 import * as schemas from "./admin/schemas.ts";
-import { ApprovalsResponse, ApprovalView, DecisionRequest } from "./admin/schemas.ts";
-import { REST_PATHS, REST_SCHEMAS } from "./rest/openapi.ts";
+import { inPath, REST_PATHS, REST_SCHEMAS } from "./rest/openapi.ts";
 
+const ANY_OBJECT = { required: true, content: { "application/json": { schema: { type: "object" } } } };
 const ErrorResponse = z.object({ detail: z.object({ error: z.string(), message: z.string() }) });
 
 export const ADMIN_PATHS: Readonly<Record<string, object>> = {
@@ -21,19 +21,21 @@ export const ADMIN_PATHS: Readonly<Record<string, object>> = {
   "/key/list": get("listKeys", "List keys", schemas.ListQuery, schemas.ListResponse),
   "/admin/lock": get("getLock", "Show how the tools differ from the lockfile", z.object({}), operator.LockResponse),
   "/admin/audit": get("listAudit", "List audit rows, newest first", schemas.AuditQuery, schemas.AuditResponse),
-  "/admin/approvals": get("listApprovals", "List pending requests, oldest first", z.object({}), ApprovalsResponse),
+  "/admin/approvals": get(
+    "listApprovals",
+    "List pending requests, oldest first",
+    z.object({}),
+    schemas.ApprovalsResponse,
+  ),
   "/admin/approvals/{id}/approve": decision("approveCall", "Let a held call run, once"),
   "/admin/approvals/{id}/deny": decision("denyCall", "Refuse a held call, or withdraw an unused approval"),
-};
-
-export const OPERATOR_PATHS: Readonly<Record<string, object>> = {
   "/admin/servers": get("listServers", "Show each server's state", z.object({}), operator.ServersResponse),
   "/admin/servers/{name}/restart": {
     post: {
       operationId: "restartServer",
       summary: "Restart a server, letting its calls finish",
       tags: ["admin"],
-      parameters: [{ name: "name", in: "path", required: true, schema: { type: "string" } }],
+      parameters: [inPath("name")],
       responses: responsesOf(operator.ServerView),
     },
   },
@@ -55,9 +57,9 @@ function post(operationId: string, summary: string, body: z.ZodType, response: z
 }
 
 function decision(operationId: string, summary: string): object {
-  const parameters = [{ name: "id", in: "path", required: true, schema: { type: "string" } }];
-  const requestBody = { required: false, content: contentOf(DecisionRequest) };
-  const responses = responsesOf(ApprovalView);
+  const parameters = [inPath("id")];
+  const requestBody = { required: false, content: contentOf(schemas.DecisionRequest) };
+  const responses = responsesOf(schemas.ApprovalView);
   return { post: { operationId, summary, tags: ["admin"], parameters, requestBody, responses } };
 }
 
@@ -85,8 +87,6 @@ function contentOf(type: z.ZodType): object {
   return { "application/json": { schema } };
 }
 
-const MODEL = { name: "model", in: "path", required: true, schema: { type: "string" } };
-
 /** The bodies are the providers' own, and their documents describe them. */
 function operationOf({ method, path, family, form }: ModelRoute): object {
   return {
@@ -94,10 +94,8 @@ function operationOf({ method, path, family, form }: ModelRoute): object {
     description: "Also served without /v1.",
     tags: ["models"],
     security: [{ key: [] }, { apiKey: [] }],
-    ...(path.endsWith("*") && { parameters: [MODEL] }),
-    ...(method === "POST" && {
-      requestBody: { required: true, content: { "application/json": { schema: { type: "object" } } } },
-    }),
+    ...(path.endsWith("*") && { parameters: [inPath("model")] }),
+    ...(method === "POST" && { requestBody: ANY_OBJECT }),
     responses: {
       200: { description: "The provider's answer or stream." },
       default: { description: "The provider's error, or the gateway's refusal in the same shape." },
@@ -105,7 +103,7 @@ function operationOf({ method, path, family, form }: ModelRoute): object {
   };
 }
 
-export const MODEL_PATHS: Readonly<Record<string, object>> = Object.fromEntries(
+const MODEL_PATHS: Readonly<Record<string, object>> = Object.fromEntries(
   MODEL_ROUTES.map((route) => [
     `/v1${route.path.replace("*", "{model}")}`,
     { [route.method.toLowerCase()]: operationOf(route) },
@@ -124,10 +122,12 @@ function mcpEndpoint(summary: string, parameters: object[] = []): object {
     tags: ["mcp"],
     responses: { 200: { description: answer }, default: { description: "Another status of Streamable HTTP." } },
   });
-  const requestBody = { required: true, content: { "application/json": { schema: { type: "object" } } } };
   return {
     parameters,
-    post: { ...operation(summary, "A JSON-RPC response, or an event stream that ends with one."), requestBody },
+    post: {
+      ...operation(summary, "A JSON-RPC response, or an event stream that ends with one."),
+      requestBody: ANY_OBJECT,
+    },
     get: { ...operation("Listen to a session of an older revision", "An event stream."), parameters: [session] },
     delete: { ...operation("End a session of an older revision", "Ended."), parameters: [session] },
   };
@@ -148,12 +148,9 @@ export const OPENAPI = {
     },
     ...REST_PATHS,
     "/mcp": mcpEndpoint("MCP, with the key's tools as server__tool"),
-    "/mcp/{server}": mcpEndpoint("MCP, with one server's names unchanged", [
-      { name: "server", in: "path", required: true, schema: { type: "string" } },
-    ]),
+    "/mcp/{server}": mcpEndpoint("MCP, with one server's names unchanged", [inPath("server")]),
     ...MODEL_PATHS,
     ...ADMIN_PATHS,
-    ...OPERATOR_PATHS,
   },
   components: {
     securitySchemes: {

@@ -113,6 +113,6 @@ export function noteFor(cli: string): string {
   ].join("\n");
 }
 
-export function mentionsCli(prompt: string, cli: string): boolean {
+function mentionsCli(prompt: string, cli: string): boolean {
   return ["toolrack list", "libCRS mcp", `${cli} list`].some((phrase) => prompt.includes(phrase));
 }

@@ -1,8 +1,8 @@
 import { randomBytes } from "node:crypto";
 import type { Transaction } from "kysely";
 import type { Mode } from "../config/model.ts";
-import { type Scope, visibleTo } from "./configs.ts";
-import { advance, type Database, type Tables } from "./database.ts";
+import { OwnedTable, type Scope, visibleTo } from "./configs.ts";
+import { advance, type Tables } from "./database.ts";
 
 export interface ApprovalColumns {
   id: string;
@@ -44,22 +44,14 @@ const EVENTS = {
 const DECIDABLE = { approved: ["pending"], denied: ["pending", "approved"] } as const;
 
 /** Each change and its audit row are one transaction, so neither exists without the other. */
-export class ApprovalTable {
-  readonly #database: Database;
-  readonly #scope: Scope;
-
-  constructor(database: Database, scope: Scope) {
-    this.#scope = scope;
-    this.#database = database;
-  }
-
+export class ApprovalTable extends OwnedTable {
   /** The key's open request for this call, or a new one. Nothing if the key already has `most` others. */
   request(wanted: NewApproval, lifeMs: number, most: number): Promise<ApprovalColumns | undefined> {
     return this.#write(async (sql, now) => {
       await sql.deleteFrom("approvals").where("expires_at", "<=", now).execute();
       const open = sql
         .selectFrom("approvals")
-        .where(visibleTo(this.#scope))
+        .where(visibleTo(this.scope))
         .where("key_id", "=", wanted.key_id)
         .where("taken_at", "is", null);
       const same = await open.selectAll().where("fingerprint", "=", wanted.fingerprint).executeTakeFirst();
@@ -71,7 +63,7 @@ export class ApprovalTable {
         .values({
           ...wanted,
           id,
-          owner: this.#scope.owner,
+          owner: this.scope.owner,
           state: "pending",
           requested_at: now,
           expires_at: now + Math.round(lifeMs),
@@ -85,11 +77,11 @@ export class ApprovalTable {
 
   /** Without the arguments, since held calls ask often. Nothing once it has expired. */
   find(id: string): Promise<Pick<ApprovalColumns, "key_id" | "state" | "note"> | undefined> {
-    return this.#database.read((sql) =>
+    return this.database.read((sql) =>
       sql
         .selectFrom("approvals")
         .select(["key_id", "state", "note"])
-        .where(visibleTo(this.#scope))
+        .where(visibleTo(this.scope))
         .where("id", "=", id)
         .where("expires_at", ">", Date.now())
         .executeTakeFirst(),
@@ -98,11 +90,11 @@ export class ApprovalTable {
 
   /** Oldest first. */
   pending(): Promise<ApprovalColumns[]> {
-    return this.#database.read((sql) =>
+    return this.database.read((sql) =>
       sql
         .selectFrom("approvals")
         .selectAll()
-        .where(visibleTo(this.#scope))
+        .where(visibleTo(this.scope))
         .where("state", "=", "pending")
         .where("expires_at", ">", Date.now())
         .orderBy("requested_at")
@@ -113,7 +105,7 @@ export class ApprovalTable {
   /** Nothing if the request is past deciding. */
   decide(id: string, state: Decision, note: string | null, lifeMs: number): Promise<ApprovalColumns | undefined> {
     return this.#write(async (sql, now) => {
-      const row = await changeOpen(sql, this.#scope, id, now)
+      const row = await changeOpen(sql, this.scope, id, now)
         .set({ state, note, expires_at: now + Math.round(lifeMs) })
         .where("state", "in", DECIDABLE[state])
         .returningAll()
@@ -126,7 +118,7 @@ export class ApprovalTable {
   /** True for one caller only, in whichever process. */
   take(id: string, state: Decision): Promise<boolean> {
     return this.#write(async (sql, now) => {
-      const row = await changeOpen(sql, this.#scope, id, now)
+      const row = await changeOpen(sql, this.scope, id, now)
         .set({ taken_at: now, arguments: "" })
         .where("state", "=", state)
         .returningAll()
@@ -138,7 +130,7 @@ export class ApprovalTable {
 
   /** The counter keeps other writers out. Durable, so that a power cut cannot bring a used approval back. */
   #write<Result>(work: (sql: Transaction<Tables>, now: number) => Promise<Result>): Promise<Result> {
-    return this.#database.write("durable", async (sql) => {
+    return this.database.write("durable", async (sql) => {
       await advance(sql, "approvals", 1);
       return work(sql, Date.now());
     });

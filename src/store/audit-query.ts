@@ -89,7 +89,7 @@ export interface TermColumns {
 
 /** Part of the stored format. */
 export const BLOCK_ROWS = 8192;
-export const EXACT_FILTERS = ["agent", "server", "tool", "decision", "outcome"] as const;
+const EXACT_FILTERS = ["agent", "server", "tool", "decision", "outcome"] as const;
 /** For one column of a block. Past it the block may hold any value, or ten thousand keys would tax every call. */
 const MOST_TERMS = 512;
 const INDEXED = "indexed";
@@ -125,7 +125,7 @@ export async function indexBlock(sql: Kysely<Tables>, block: number): Promise<vo
 }
 
 /** The blocks that are known to lack a value of the query. */
-export async function blocksWithout(sql: Kysely<Tables>, query: AuditQuery): Promise<Set<number>> {
+async function blocksWithout(sql: Kysely<Tables>, query: AuditQuery): Promise<Set<number>> {
   const asked = (["key", ...EXACT_FILTERS] as const).filter((name) => query[name] !== undefined);
   if (asked.length === 0) return new Set();
   const found = await sql

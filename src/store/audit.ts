@@ -3,8 +3,8 @@ import { type CompiledQuery, sql as raw, type SqlBool, type Transaction } from "
 import type { Mode } from "../config/model.ts";
 import { addToMinutes, pruneMinutes, type TotalsColumns, totalsSince } from "./audit-minutes.ts";
 import { type AuditPage, type AuditQuery, blockOf, findRows, idAtEnd, indexBlock, pruneTerms } from "./audit-query.ts";
-import { ownedBy, type Scope, visibleTo } from "./configs.ts";
-import { advance, type Database, type Tables } from "./database.ts";
+import { OwnedTable, ownedBy, visibleTo } from "./configs.ts";
+import { advance, type Tables } from "./database.ts";
 
 export interface AuditRow {
   /** Milliseconds since 1970. */
@@ -50,9 +50,7 @@ export interface AuditColumns {
 const MOST_ROWS_PER_INSERT = 64;
 const IDS_PER_CLAIM = 2000;
 
-export class AuditTable {
-  readonly #database: Database;
-  readonly #scope: Scope;
+export class AuditTable extends OwnedTable {
   /** By number of rows. Building the SQL costs more than running it. */
   readonly #inserts = new Map<number, CompiledQuery>();
   /** The first id of each batch whose commit was sent. */
@@ -62,17 +60,12 @@ export class AuditTable {
   /** The block of ids that the last insert ended in. */
   #block = 0;
 
-  constructor(database: Database, scope: Scope) {
-    this.#scope = scope;
-    this.#database = database;
-  }
-
   /** A commit can succeed and its answer be lost. Given the same array again, this does not write it twice. */
   async insert(batch: readonly AuditRow[]): Promise<void> {
     const replaced = new Set(batch.flatMap((row) => row.replaces ?? []));
     const rows = replaced.size === 0 ? batch : batch.filter((row) => !replaced.has(row));
-    const { owner } = this.#scope;
-    this.#block = await this.#database.write("quick", async (sql) => {
+    const { owner } = this.scope;
+    this.#block = await this.database.write("quick", async (sql) => {
       const sentAs = this.#sent.get(batch);
       if (sentAs !== undefined && (await isStored(sql, rows, sentAs))) return this.#block;
       const firstId = (await advance(sql, "audit", rows.length)) - rows.length + 1;
@@ -87,7 +80,7 @@ export class AuditTable {
         for (const record of part) parameters.push(...Object.values(record));
         await sql.executeQuery({ ...insert, parameters });
       }
-      await addToMinutes(sql, this.#scope, records);
+      await addToMinutes(sql, this.scope, records);
       const block = blockOf(firstId + rows.length - 1);
       if (block > this.#block) await indexBlock(sql, block - 1);
       this.#sent.set(batch, firstId);
@@ -98,26 +91,26 @@ export class AuditTable {
 
   /** For each period of `widthMs` that has calls. Both numbers are whole minutes. */
   totals(since: number, widthMs: number): Promise<TotalsColumns[]> {
-    return this.#database.read((sql) => totalsSince(sql, this.#scope, since, widthMs));
+    return this.database.read((sql) => totalsSince(sql, this.scope, since, widthMs));
   }
 
   query(query: AuditQuery): Promise<AuditPage> {
-    return this.#database.read((sql) => findRows(sql, this.#scope, query));
+    return this.database.read((sql) => findRows(sql, this.scope, query));
   }
 
   /** Deletes up to `most` of the config's own rows from before `time`, and says how many. */
   prune(time: number, most: number): Promise<number> {
-    return this.#database.write("quick", async (sql) => {
+    return this.database.write("quick", async (sql) => {
       const old = sql
         .selectFrom("audit")
         .select("id")
-        .where(ownedBy(this.#scope))
+        .where(ownedBy(this.scope))
         .where("time", "<", time)
         .orderBy("time")
         .limit(most);
       const { numDeletedRows } = await sql.deleteFrom("audit").where("id", "in", old).executeTakeFirstOrThrow();
       if (numDeletedRows < most) {
-        await pruneMinutes(sql, this.#scope, time);
+        await pruneMinutes(sql, this.scope, time);
         await pruneTerms(sql, (await idAtEnd(sql, "oldest")) ?? 0);
       }
       return Number(numDeletedRows);
@@ -129,9 +122,9 @@ export class AuditTable {
    * Yields a count for each block of ids, so that no statement is long.
    */
   async *claim(keyIds: readonly string[] | "all"): AsyncGenerator<number> {
-    const { owner } = this.#scope;
+    const { owner } = this.scope;
     if (owner === null) return;
-    const { first, last } = await this.#database.read((sql) =>
+    const { first, last } = await this.database.read((sql) =>
       sql
         .selectFrom("audit")
         .select(({ fn }) => [fn.min<number | null>("id").as("first"), fn.max<number | null>("id").as("last")])
@@ -140,7 +133,7 @@ export class AuditTable {
     );
     if (first === null || last === null) return;
     for (let from = first; from <= last; from += IDS_PER_CLAIM) {
-      const { numUpdatedRows } = await this.#database.write("quick", (sql) => {
+      const { numUpdatedRows } = await this.database.write("quick", (sql) => {
         const stored = sql.selectFrom("keys").select("id").where("owner", "=", owner);
         return sql
           .updateTable("audit")
@@ -149,7 +142,7 @@ export class AuditTable {
           .where((row) => row(row.fn.coalesce("owner", raw.lit("")), "=", ""))
           .where((row) =>
             keyIds === "all"
-              ? raw<SqlBool>`coalesce(${visibleTo(this.#scope)}, false)`
+              ? raw<SqlBool>`coalesce(${visibleTo(this.scope)}, false)`
               : row.or([row("key_id", "in", stored), ...(keyIds.length > 0 ? [row("key_id", "in", keyIds)] : [])]),
           )
           .executeTakeFirstOrThrow();
@@ -159,7 +152,7 @@ export class AuditTable {
   }
 
   async hasOwnerlessBefore(time: number): Promise<boolean> {
-    const row = await this.#database.read((sql) =>
+    const row = await this.database.read((sql) =>
       sql
         .selectFrom("audit")
         .select("id")

@@ -57,6 +57,17 @@ export function ownedBy({ owner }: Scope): RawBuilder<SqlBool> {
   return owner === null ? raw`owner is null` : raw`owner = ${owner}`;
 }
 
+/** A table whose rows belong to a config. */
+export abstract class OwnedTable {
+  protected readonly database: Database;
+  protected readonly scope: Scope;
+
+  constructor(database: Database, scope: Scope) {
+    this.database = database;
+    this.scope = scope;
+  }
+}
+
 export class ConfigTable implements Scope {
   owner: string | null = null;
   readonly #database: Database;

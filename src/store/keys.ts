@@ -1,8 +1,8 @@
 import { sql as raw, type Transaction } from "kysely";
 import type { Mode } from "../config/model.ts";
 import { ToolrackError } from "../errors/index.ts";
-import { ownedBy, type Scope } from "./configs.ts";
-import { advance, type Database, type Tables } from "./database.ts";
+import { OwnedTable, ownedBy } from "./configs.ts";
+import { advance, type Tables } from "./database.ts";
 
 export interface KeyColumns {
   id: string;
@@ -27,17 +27,9 @@ export interface KeyColumns {
 }
 
 /** In a change, `undefined` leaves a setting as it is and `null` clears it. */
-export interface KeySettings {
-  readonly role?: "metrics" | undefined;
-  readonly alias?: string | null | undefined;
-  readonly agent?: string | null | undefined;
-  readonly servers?: readonly string[] | null | undefined;
-  readonly models?: readonly string[] | null | undefined;
-  readonly mode?: Mode | null | undefined;
-  readonly rpmLimit?: number | null | undefined;
-  /** Milliseconds since 1970. */
-  readonly expiresAt?: number | null | undefined;
-}
+export type KeySettings = Pick<KeyRecord, "role"> & {
+  readonly [Name in Exclude<keyof KeyRecord, "id" | "role" | "createdAt">]?: KeyRecord[Name] | null;
+};
 
 export interface KeyRecord {
   readonly id: string;
@@ -48,6 +40,7 @@ export interface KeyRecord {
   readonly models?: readonly string[] | undefined;
   readonly mode?: Mode | undefined;
   readonly rpmLimit?: number | undefined;
+  /** Milliseconds since 1970, like `expiresAt`. */
   readonly createdAt?: number | undefined;
   readonly expiresAt?: number | undefined;
 }
@@ -62,18 +55,10 @@ export interface KeyChange {
 }
 
 /** Each write takes the next revision first, which also keeps other writers out until it ends. */
-export class KeyTable {
-  readonly #database: Database;
-  readonly #scope: Scope;
-
-  constructor(database: Database, scope: Scope) {
-    this.#scope = scope;
-    this.#database = database;
-  }
-
+export class KeyTable extends OwnedTable {
   /** Revocations arrive this way, so it must not wait behind calls. */
   async changesSince(revision: number): Promise<KeyChange[]> {
-    const rows = await this.#database.readAhead((sql) =>
+    const rows = await this.database.readAhead((sql) =>
       sql.selectFrom("keys").selectAll().where("revision", ">", revision).orderBy("revision").execute(),
     );
     return rows.map((row) => ({
@@ -86,10 +71,10 @@ export class KeyTable {
   }
 
   insert(id: string, hash: string, settings: KeySettings): Promise<KeyRecord> {
-    return this.#database.write("durable", async (sql) => {
+    return this.database.write("durable", async (sql) => {
       const revision = await advance(sql, "keys", 1);
       if (await sql.selectFrom("keys").select("id").where("hash", "=", hash).executeTakeFirst()) throw valueTaken();
-      const { owner } = this.#scope;
+      const { owner } = this.scope;
       await checkAlias(sql, id, owner, settings.alias);
       const row = { id, revision, hash, owner, created_at: Date.now(), ...columnsOf(settings) };
       return recordOf(await sql.insertInto("keys").values(row).returningAll().executeTakeFirstOrThrow());
@@ -97,7 +82,7 @@ export class KeyTable {
   }
 
   update(id: string, settings: KeySettings): Promise<KeyRecord> {
-    return this.#database.write("durable", async (sql) => {
+    return this.database.write("durable", async (sql) => {
       const revision = await advance(sql, "keys", 1);
       const key = await sql.selectFrom("keys").select("owner").where("id", "=", id).executeTakeFirst();
       await checkAlias(sql, id, key?.owner ?? null, settings.alias);
@@ -107,12 +92,12 @@ export class KeyTable {
 
   /** Gives this config the keys that have no owner, or the one of them with `id`. Says how many. */
   claim(id?: string): Promise<number> {
-    return this.#database.write("durable", async (sql) => {
+    return this.database.write("durable", async (sql) => {
       await advance(sql, "keys", 0);
       const ownerless = sql.selectFrom("keys").select("id").where("owner", "is", null).where("hash", "is not", null);
       const keys = await (id === undefined ? ownerless : ownerless.where("id", "=", id)).execute();
       for (const key of keys) {
-        await change(sql, key.id, { revision: await advance(sql, "keys", 1), owner: this.#scope.owner });
+        await change(sql, key.id, { revision: await advance(sql, "keys", 1), owner: this.scope.owner });
       }
       return keys.length;
     });
@@ -120,15 +105,15 @@ export class KeyTable {
 
   /** Revoked ones too. */
   async countOwned(): Promise<number> {
-    const keys = await this.#database.read((sql) =>
-      sql.selectFrom("keys").select("id").where(ownedBy(this.#scope)).execute(),
+    const keys = await this.database.read((sql) =>
+      sql.selectFrom("keys").select("id").where(ownedBy(this.scope)).execute(),
     );
     return keys.length;
   }
 
   /** Makes again the changes that a restore has undone. Several gateways may do so at once. */
   writeBack(changes: readonly KeyChange[]): Promise<void> {
-    return this.#database.write("durable", async (sql) => {
+    return this.database.write("durable", async (sql) => {
       for (const { hash, owner, changedAt, record } of changes) {
         const revision = await advance(sql, "keys", 1);
         const key = sql.updateTable("keys").where("id", "=", record.id).where("hash", "is not", null);
@@ -146,7 +131,7 @@ export class KeyTable {
 
   /** All of them or none. Their values and aliases become free. */
   revoke(ids: readonly string[]): Promise<void> {
-    return this.#database.write("durable", async (sql) => {
+    return this.database.write("durable", async (sql) => {
       for (const id of new Set(ids)) {
         await change(sql, id, { revision: await advance(sql, "keys", 1), hash: null, alias: null });
       }

@@ -1,6 +1,5 @@
 import { expiredBefore, type OutputStore, overLimits } from "../outputs/store.ts";
-import { ownedBy, type Scope, visibleTo } from "./configs.ts";
-import type { Database } from "./database.ts";
+import { OwnedTable, ownedBy, visibleTo } from "./configs.ts";
 
 export interface OutputColumns {
   id: string;
@@ -12,31 +11,23 @@ export interface OutputColumns {
   text: string;
 }
 
-export class OutputTable {
-  readonly #database: Database;
-  readonly #scope: Scope;
-
-  constructor(database: Database, scope: Scope) {
-    this.#scope = scope;
-    this.#database = database;
-  }
-
+export class OutputTable extends OwnedTable {
   of(keyId: string): OutputStore {
     return { save: (id, text) => this.#save(keyId, id, JSON.stringify(text)), load: (id) => this.#load(keyId, id) };
   }
 
   #save(key_id: string, id: string, text: string): Promise<void> {
-    return this.#database.write("quick", async (sql) => {
+    return this.database.write("quick", async (sql) => {
       await sql.deleteFrom("outputs").where("saved_at", "<", expiredBefore()).execute();
       await sql
         .insertInto("outputs")
-        .values({ id, owner: this.#scope.owner, key_id, saved_at: Date.now(), bytes: Buffer.byteLength(text), text })
+        .values({ id, owner: this.scope.owner, key_id, saved_at: Date.now(), bytes: Buffer.byteLength(text), text })
         .execute();
       const kept = await sql
         .selectFrom("outputs")
         .select(["id", "saved_at as savedAt", "bytes"])
         .where("key_id", "=", key_id)
-        .where(ownedBy(this.#scope))
+        .where(ownedBy(this.scope))
         .execute();
       const gone = overLimits(kept).map((output) => output.id);
       if (gone.length > 0) await sql.deleteFrom("outputs").where("id", "in", gone).where("id", "!=", id).execute();
@@ -44,12 +35,12 @@ export class OutputTable {
   }
 
   async #load(keyId: string, id: string): Promise<string | undefined> {
-    const row = await this.#database.read((sql) =>
+    const row = await this.database.read((sql) =>
       sql
         .selectFrom("outputs")
         .select("text")
         .where((where) => where.and({ id, key_id: keyId }))
-        .where(visibleTo(this.#scope))
+        .where(visibleTo(this.scope))
         .where("saved_at", ">=", expiredBefore())
         .executeTakeFirst(),
     );

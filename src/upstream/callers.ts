@@ -39,7 +39,7 @@ const CAPABILITY_FOR: ReadonlyMap<string, string> = new Map([
   ["roots/list", "roots"],
 ]);
 
-export function isQuestion(method: string): boolean {
+function isQuestion(method: string): boolean {
   return CAPABILITY_FOR.has(method);
 }
 

@@ -8,6 +8,7 @@ export interface ConnectContext extends ConnectionContext {
   readonly signal: AbortSignal;
   /** Told of each link as it is made, so that its owner can wait for it to end. */
   onLink(link: Link): void;
+  /** What a sandbox must protect, under the config that holds now. */
   guarded(): Guarded;
 }
 

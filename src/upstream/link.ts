@@ -8,6 +8,8 @@ import { MAX_MESSAGE_DEPTH } from "./lines.ts";
 import type { TokenVault } from "./oauth/vault.ts";
 import type { Signal } from "./wait.ts";
 
+export const CLIENT_INFO = { name: "toolrack", version: VERSION } as const;
+
 export interface SendOptions extends Omit<TransportSendOptions, "requestSignal"> {
   readonly requestSignal?: Signal | undefined;
 }
@@ -108,5 +110,3 @@ export class LoginNeeded extends NotDelivered {
     this.isMet = isMet;
   }
 }
-
-export const CLIENT_INFO = { name: "toolrack", version: VERSION } as const;

@@ -1,14 +1,12 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import type { ClientCapabilities } from "@modelcontextprotocol/client";
 import type { ServerConfig } from "../config/model.ts";
 import { messageOf } from "../errors/index.ts";
 import type { JsonObject } from "../json/value.ts";
 import type { Lock } from "../lock/file.ts";
 import { withFields } from "../log/logger.ts";
-import { connect } from "./connect.ts";
+import { type ConnectContext, connect } from "./connect.ts";
 import type { Connection } from "./connection.ts";
 import type { Link, LoginNeeded } from "./link.ts";
-import type { Guarded } from "./sandbox/guarded.ts";
 import type { ServerState, ServerStatus } from "./status.ts";
 import { NO_TOOLS, type Profile, type ToolContext, ToolKeeper, type ToolList } from "./tool-keeper.ts";
 import { Subscriptions, Usage } from "./usage.ts";
@@ -27,15 +25,9 @@ export interface Failure {
   readonly message: string;
 }
 
-interface SupervisorContext extends ToolContext {
+interface SupervisorContext extends ToolContext, Pick<ConnectContext, "passesQuestions" | "offered" | "guarded"> {
   readonly lock: Lock;
   onStatus(status: ServerStatus): void;
-  /** Whether the server's questions are passed on to MCP clients. */
-  readonly passesQuestions: boolean;
-  /** What the server is told that its client can do. */
-  readonly offered: ClientCapabilities;
-  /** What a sandbox must protect, under the config that holds now. */
-  guarded(): Guarded;
   /** Any notification but a change of tools. */
   onNotice(method: string, params: JsonObject): void;
 }

@@ -7,7 +7,7 @@ import type { LinkContext } from "./link.ts";
 import { type MirroredParam, mirroredParams } from "./param-headers.ts";
 import { METHOD_NOT_FOUND, ServerError } from "./requests.ts";
 import { readPages } from "./send.ts";
-import type { ServerState } from "./status.ts";
+import type { Supervisor } from "./supervisor.ts";
 
 const REFRESH_QUIET_MS = 50;
 const REFRESH_LONGEST_MS = 1000;
@@ -30,14 +30,7 @@ export interface ToolContext extends LinkContext {
 }
 
 /** The server as its supervisor has it at the moment of asking. */
-interface Supervised {
-  readonly config: ServerConfig;
-  readonly state: ServerState;
-  readonly owner: string | undefined;
-  readonly isLazy: boolean;
-  readonly connection: Connection | undefined;
-  readonly connecting: Promise<void> | undefined;
-}
+type Supervised = Readonly<Pick<Supervisor, "config" | "state" | "owner" | "isLazy" | "connection" | "connecting">>;
 
 /** One server's tools. It lists them again when the server announces a change, and caches those of a lazy server. */
 export class ToolKeeper {

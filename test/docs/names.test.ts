@@ -1,7 +1,7 @@
 import { readFileSync } from "node:fs";
 import { describe, expect, it } from "vitest";
 import { ERROR_CODES, ToolrackError } from "../../src/errors/index.ts";
-import { statusOf } from "../../src/gateway/http/respond.ts";
+import { statusOf } from "../../src/gateway/http/messages.ts";
 import { OPENAPI } from "../../src/gateway/openapi.ts";
 import { CODE, cite, PAGES, SPANS, sourceIn } from "./manual.ts";
 

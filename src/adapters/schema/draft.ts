@@ -1,7 +1,8 @@
+import { unlessThrown } from "../../errors/index.ts";
 import { isObject, type JsonObject } from "../../json/value.ts";
 
 /** The keywords that hold schemas: one, a list, or one for each name. Whatever else a schema holds is data. */
-export const HOLDS_ONE = [
+const HOLDS_ONE = [
   "items",
   "contains",
   "additionalProperties",
@@ -14,8 +15,8 @@ export const HOLDS_ONE = [
   "then",
   "else",
 ];
-export const HOLDS_LIST = ["allOf", "anyOf", "oneOf", "prefixItems"];
-export const HOLDS_NAMED = ["properties", "patternProperties", "dependentSchemas", "$defs"];
+const HOLDS_LIST = ["allOf", "anyOf", "oneOf", "prefixItems"];
+const HOLDS_NAMED = ["properties", "patternProperties", "dependentSchemas", "$defs"];
 
 function mapValues(object: JsonObject, change: (value: unknown, key: string) => unknown): JsonObject {
   return Object.fromEntries(Object.entries(object).map(([key, value]) => [key, change(value, key)]));
@@ -44,6 +45,7 @@ const BOUNDS = { minimum: "exclusiveMinimum", maximum: "exclusiveMaximum" };
 
 const isText: Test = (value) => typeof value === "string";
 const isFilledList: Test = (value) => Array.isArray(value) && value.length > 0;
+const isPattern: Test = (value) => typeof value === "string" && unlessThrown(() => new RegExp(value)) !== undefined;
 const isNames: Test = (value) => Array.isArray(value) && value.every(isText);
 
 /** A keyword that is not here, or whose value fails its test, is left out. That only widens what a model may try. */
@@ -87,12 +89,4 @@ function typeOf({ type, nullable }: JsonObject): unknown {
   if (named.length === 0 || !named.every((name) => TYPES.has(name))) return undefined;
   const types = [...new Set(nullable === true ? [...named, "null"] : named)];
   return types.length === 1 ? types[0] : types;
-}
-
-function isPattern(value: unknown): boolean {
-  try {
-    return typeof value === "string" && Boolean(new RegExp(value));
-  } catch {
-    return false;
-  }
 }

@@ -24,16 +24,16 @@ export function descriptionOf({ description, title, name }: ToolDefinition): str
 }
 
 /** Valid draft 2020-12, with no combinator at the root. The other providers' forms start from this one. */
-export function forAnthropic(schema: JsonObject): JsonObject {
+function forAnthropic(schema: JsonObject): JsonObject {
   return flattenRoot(gatherReferences(schema, inCurrentDraft));
 }
 
-export function forOpenai(schema: JsonObject): JsonObject {
+function forOpenai(schema: JsonObject): JsonObject {
   return mapSchemas(forAnthropic(schema), withMembers);
 }
 
 /** Every object has `properties`, and every array a schema in `items`. */
-export function withMembers(given: JsonObject): JsonObject {
+function withMembers(given: JsonObject): JsonObject {
   const schema = { ...given };
   const types = [schema.type].flat();
   if (types.includes("object") && !schema.properties) {
@@ -49,7 +49,7 @@ export function withMembers(given: JsonObject): JsonObject {
 }
 
 /** For `parametersJsonSchema`. Gemini's response schemas limit recursion and `$ref`'s neighbours, so none is sent. */
-export function forGemini(schema: JsonObject): JsonObject {
+function forGemini(schema: JsonObject): JsonObject {
   return mapSchemas(inlineReferences(forAnthropic(schema)), (one) => withMembers(withDeclaredNames(withEnum(one))));
 }
 

@@ -9,23 +9,17 @@ const ROWS_PER_READ = 500;
 const COLUMNS = Object.keys(AuditView.shape);
 const CSV = { columns: COLUMNS, escape_formulas: true, quoted_string: true, record_delimiter: "windows" } as const;
 
-interface Format {
-  readonly type: string;
-  readonly opening: string;
-  print(rows: AuditView[]): string;
-}
-
-const FORMATS: Readonly<Record<ExportQuery["format"], Format>> = {
+const FORMATS = {
   csv: {
     type: "text/csv; charset=utf-8",
     // Excel reads a file as UTF-8 only if it has a byte order mark.
     opening: `\uFEFF${COLUMNS.join(",")}\r\n`,
-    print: (rows) => stringify(rows, CSV),
+    print: (rows: AuditView[]) => stringify(rows, CSV),
   },
   jsonl: {
     type: "application/x-ndjson",
     opening: "",
-    print: (rows) => rows.map((row) => asLine(JSON.stringify(row))).join(""),
+    print: (rows: AuditView[]) => rows.map((row) => asLine(JSON.stringify(row))).join(""),
   },
 };
 

@@ -41,7 +41,7 @@ export function operatorRoutes({ runtime, store, audit }: Gateway): Hono<Gateway
     });
 }
 
-export function serversView(runtime: Runtime): ServersResponse {
+function serversView(runtime: Runtime): ServersResponse {
   return {
     servers: [...runtime.servers.pools.values()].map((pool) => viewOf(runtime, pool)),
     warnings: configWarnings(runtime),
@@ -82,7 +82,7 @@ function viewOf({ redact }: Runtime, { status, instances, lastError }: Pool): Se
 }
 
 /** What an operator should know of the config. A broken edit comes first, since the rest is of the config before it. */
-export function configWarnings(runtime: Runtime): string[] {
+function configWarnings(runtime: Runtime): string[] {
   const { config, reloadError, redact } = runtime;
   const broken = reloadError ? [`The edited config is broken, so the last good one still serves.\n${reloadError}`] : [];
   const unmatched = [...unmatchedRestrictions(runtime.servers), ...unmatchedGrants(runtime.servers)];

@@ -3,7 +3,7 @@ import { loadConfig } from "../../config/load.ts";
 import { createLogger } from "../../log/logger.ts";
 import { openStore } from "../../store/store.ts";
 import { AuditLog } from "../audit/log.ts";
-import { errorResponse } from "../http/respond.ts";
+import { errorResponse } from "../http/messages.ts";
 import { KeyRing } from "../keys/ring.ts";
 import { ADMIN_PATHS } from "../openapi.ts";
 import { adminRoutes } from "./routes.ts";

@@ -17,7 +17,7 @@ export function toolsView(runtime: Runtime): ToolsResponse {
 }
 
 /** Starts nothing. Where instances of a server differ, the spare one's definition is taken. */
-export function knownTools({ servers: { pools } }: Runtime): Entry[] {
+function knownTools({ servers: { pools } }: Runtime): Entry[] {
   const catalogs = [...pools.values()].flatMap(({ instances }) => instances.map(catalogOf));
   const byId = new Map<string, Entry>();
   for (const entry of catalogs.flatMap(({ entries }) => entries)) {

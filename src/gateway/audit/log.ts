@@ -169,7 +169,7 @@ const LONGEST_REASON = 1024;
 const LONGEST_ARGUMENTS = 16_384;
 
 /** A caller chooses some of this text, so no row may be large, or of a kind that a database refuses. */
-export function boundedRow(row: AuditRow): AuditRow {
+function boundedRow(row: AuditRow): AuditRow {
   return {
     time: row.time,
     keyId: row.keyId,

@@ -7,7 +7,7 @@ import { openSpan, traceContextIn } from "../../telemetry/spans.ts";
 import { LIMITS } from "../admission.ts";
 import type { Gateway, Identity, RequestContext } from "../context.ts";
 import { originOf, recordCall } from "../environment.ts";
-import { asCoded } from "../http/respond.ts";
+import { asCoded } from "../http/messages.ts";
 
 const MINUTE_MS = 60_000;
 const NO_KEY: Identity = { id: "-", name: "-", role: "agent", permissions: {} };

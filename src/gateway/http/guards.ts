@@ -5,7 +5,7 @@ import type { GatewayConfig } from "../../config/model.ts";
 import { ToolrackError } from "../../errors/index.ts";
 import { LIMITS } from "../admission.ts";
 import type { Gateway, GatewayEnv, Identity, RequestContext } from "../context.ts";
-import { bodyTooLarge } from "./body.ts";
+import { bodyTooLarge } from "./messages.ts";
 
 type Guard = <Answer>(
   c: RequestContext,

@@ -5,14 +5,13 @@ import {
   ProtocolErrorCode,
 } from "@modelcontextprotocol/server";
 import type { ToolDefinition } from "../../catalog/definition.ts";
-import { ToolrackError } from "../../errors/index.ts";
+import { ToolrackError, unlessThrown } from "../../errors/index.ts";
 import { isObject, type JsonObject, markValue } from "../../json/value.ts";
 import { requireServer } from "../../servers/visibility.ts";
 import { type MirroredParam, mirroredParams, paramHeaders } from "../../upstream/param-headers.ts";
 import type { Gateway, RequestContext } from "../context.ts";
 import { environmentOf } from "../environment.ts";
-import { parseBody, readBytes } from "../http/body.ts";
-import { onClosed } from "../http/respond.ts";
+import { onClosed, parseBody, readBytes } from "../http/messages.ts";
 import type { McpCaller } from "./caller.ts";
 import { isPlainCall, takeLane } from "./lane.ts";
 import { initialize, listen, post } from "./legacy.ts";
@@ -114,7 +113,7 @@ function noSuchSession(): Response {
 }
 
 // HTTP for clients of revision 2026-07-28, whose requests each stand alone.
-export async function serveModern(
+async function serveModern(
   gateway: Gateway,
   c: RequestContext,
   caller: McpCaller,
@@ -170,29 +169,19 @@ const BASE64 = /^=\?base64\?((?:[A-Za-z\d+/]{4})*(?:[A-Za-z\d+/]{2}==|[A-Za-z\d+
 const declared = new WeakMap<ToolDefinition, MirroredParam[]>();
 
 /** The `Mcp-Param-` header that is missing or differs from its argument. A proxy in front may have acted on it. */
-export function faultyHeader(
+function faultyHeader(
   caller: McpCaller,
   params: JsonObject,
   headerOf: (name: string) => string | undefined,
 ): string | undefined {
   const definition = definitionOf(caller, params.name);
   if (!definition || !isObject(params.arguments)) return undefined;
-  const mirrored = declaredBy(definition);
+  // Clients mirror nothing for a declaration that the specification forbids.
+  const mirrored = declared.get(definition) ?? unlessThrown(() => mirroredParams(definition.inputSchema)) ?? [];
+  if (!declared.has(definition)) declared.set(definition, mirrored);
   if (mirrored.length === 0) return undefined;
   const expected = paramHeaders(mirrored, params.arguments);
   return Object.keys(expected).find((name) => decoded(headerOf(name.toLowerCase())) !== decoded(expected[name]));
-}
-
-function declaredBy(definition: ToolDefinition): MirroredParam[] {
-  if (!declared.has(definition)) {
-    try {
-      declared.set(definition, mirroredParams(definition.inputSchema));
-    } catch {
-      // Clients mirror nothing for a declaration that the specification forbids.
-      declared.set(definition, []);
-    }
-  }
-  return declared.get(definition) ?? [];
 }
 
 function decoded(value: string | undefined): string | undefined {

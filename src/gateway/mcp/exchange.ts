@@ -147,7 +147,7 @@ export function unseal(sealed: unknown, binding: StateBinding): State {
 }
 
 /** An older server waits for its answer within the call, so the call is kept until the client returns. */
-export function park(call: Waiting, binding: StateBinding): JsonObject {
+function park(call: Waiting, binding: StateBinding): JsonObject {
   const ticket = randomUUID();
   waiting.set(ticket, call);
   call.pending.settled.then(() => setTimeout(() => waiting.delete(ticket), OUTCOME_KEPT_MS).unref());
@@ -159,7 +159,7 @@ export function park(call: Waiting, binding: StateBinding): JsonObject {
 }
 
 /** A ticket is good once. */
-export function unpark(ticket: string): Waiting {
+function unpark(ticket: string): Waiting {
   const call = waiting.get(ticket);
   if (!call) throw invalidState("has been used, or its call has ended or waits at another replica");
   waiting.delete(ticket);

@@ -9,7 +9,7 @@ import {
 } from "@modelcontextprotocol/server";
 import { isObject, type JsonObject, jsonOf, stringifyJson } from "../../json/value.ts";
 import type { RequestContext } from "../context.ts";
-import { disconnectSignal, jsonResponse } from "../http/respond.ts";
+import { disconnectSignal, jsonResponse } from "../http/messages.ts";
 import type { McpCaller } from "./caller.ts";
 import { clientOf } from "./exchange.ts";
 import { PendingCall } from "./pending-call.ts";
@@ -80,7 +80,7 @@ type Era = "legacy" | "modern";
 
 const accepted = new Map<string, { readonly era: Era; readonly version: string | undefined }>();
 
-export function isAccepted(_meta: unknown, version: string | undefined, era: Era): boolean {
+function isAccepted(_meta: unknown, version: string | undefined, era: Era): boolean {
   if (!isObject(_meta)) return false;
   const { progressToken: token, traceparent } = _meta;
   if (token !== undefined && typeof token !== "string" && !Number.isSafeInteger(token)) return false;

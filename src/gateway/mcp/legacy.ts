@@ -8,7 +8,7 @@ import { isInitializeRequest, type JSONRPCMessage, legacyStatelessFallback } fro
 import { asLine } from "../../json/escape.ts";
 import { isObject, markValue, stringifyJson } from "../../json/value.ts";
 import type { RequestContext } from "../context.ts";
-import { onClosed } from "../http/respond.ts";
+import { onClosed } from "../http/messages.ts";
 import type { McpCaller } from "./caller.ts";
 import { createServer, handshakeAt, type ServerSetting } from "./server.ts";
 import { type HttpSession, Session, type Sessions } from "./sessions.ts";

@@ -5,7 +5,7 @@ import type { CallSettings, OfferTarget } from "../../call/call.ts";
 import { list, PATIENCE_SECONDS } from "../../call/listing.ts";
 import { callOffer } from "../../call/pipeline.ts";
 import { exposedName, prefixOf } from "../../catalog/exposed-name.ts";
-import { ToolrackError } from "../../errors/index.ts";
+import { ToolrackError, unlessThrown } from "../../errors/index.ts";
 import { isObject, type JsonObject } from "../../json/value.ts";
 import type { Logger } from "../../log/logger.ts";
 import { LONGEST_NAME_QUOTED, serversOffering, visibleServers } from "../../servers/visibility.ts";
@@ -16,19 +16,9 @@ import { waitFor } from "../../upstream/wait.ts";
 import { type McpCaller, requireText } from "./caller.ts";
 import { exposureAt } from "./tools.ts";
 
-export const PROMPTS = { method: "prompts/list", field: "prompts", capability: "prompts", kind: "prompt" } as const;
-export const RESOURCES = {
-  method: "resources/list",
-  field: "resources",
-  capability: "resources",
-  kind: "resource",
-} as const;
-export const TEMPLATES = {
-  method: "resources/templates/list",
-  field: "resourceTemplates",
-  capability: "resources",
-  kind: "resource",
-} as const;
+export const PROMPTS = { method: "prompts/list", field: "prompts", kind: "prompt" } as const;
+export const RESOURCES = { method: "resources/list", field: "resources", kind: "resource" } as const;
+export const TEMPLATES = { method: "resources/templates/list", field: "resourceTemplates", kind: "resource" } as const;
 
 type Kind = typeof PROMPTS | typeof RESOURCES | typeof TEMPLATES;
 
@@ -49,21 +39,18 @@ export async function listItems(caller: McpCaller, kind: Kind, options: CallSett
 
 export async function getPrompt(caller: McpCaller, params: JsonObject, options: CallSettings): Promise<JsonObject> {
   const { server, name } = await findPrompt(caller, requireText(params.name, "name"), options);
-  const target = { kind: "prompt", server, method: "prompts/get" } as const;
-  return callOffer(
-    caller.runtime,
-    caller.environment,
-    target,
+  return readCut(
+    caller,
+    { kind: "prompt", server, method: "prompts/get" },
     { name, arguments: params.arguments },
-    cutAt(caller, options),
+    options,
   );
 }
 
 export async function readResource(caller: McpCaller, params: JsonObject, options: CallSettings): Promise<JsonObject> {
   const uri = requireText(params.uri, "uri");
   const server = await findResource(caller, uri, options);
-  const target = { kind: "resource", server, method: "resources/read" } as const;
-  return callOffer(caller.runtime, caller.environment, target, { uri }, cutAt(caller, options));
+  return readCut(caller, { kind: "resource", server, method: "resources/read" }, { uri }, options);
 }
 
 export async function complete(
@@ -72,21 +59,18 @@ export async function complete(
   options: CallSettings,
 ): Promise<JsonObject> {
   if (!isObject(ref)) throw new ToolrackError("usage", 'The request needs "ref", as an object.');
+  const kind = ref.type === "ref/prompt" ? "prompt" : "resource";
   const { server, ...renamed } =
-    ref.type === "ref/prompt"
+    kind === "prompt"
       ? await findPrompt(caller, requireText(ref.name, "ref.name"), options)
       : { server: await findResource(caller, requireText(ref.uri, "ref.uri"), options) };
   const params = { ref: { ...ref, ...renamed }, argument, context };
-  const target = {
-    kind: ref.type === "ref/prompt" ? "prompt" : "resource",
-    server,
-    method: "completion/complete",
-  } as const;
+  const target = { kind, server, method: "completion/complete" } as const;
   return callOffer(caller.runtime, caller.environment, target, params, options).catch((error) => {
     const hasNone =
       visibleServers(caller.runtime.servers, caller.environment.principal(), server)[0]?.profile?.capabilities
         .completions === undefined;
-    // `/mcp` offers completion for all its servers, and some have none.
+    // `/mcp` declares completion for all its servers, and some have none.
     if (hasNone && error?.rpc?.code === ProtocolErrorCode.MethodNotFound) return { completion: { values: [] } };
     throw error;
   });
@@ -110,24 +94,15 @@ export async function findResource(caller: McpCaller, uri: string, options: Call
   const [server, rival] = found;
   if (server !== undefined && rival === undefined) return server;
   const quoted = uri.slice(0, LONGEST_NAME_QUOTED);
-  const [code, message] =
+  const code = server === undefined ? "not_found" : "conflict";
+  const message =
     server === undefined
-      ? [
-          "not_found",
-          `No server that is open to this caller lists the resource ${quoted}. Ask its server at /mcp/SERVER.`,
-        ]
-      : [
-          "conflict",
-          `Several servers have ${quoted}. Ask at one of: ${found.map((name) => `/mcp/${name}`).join(", ")}.`,
-        ];
+      ? `No server that is open to this caller lists the resource ${quoted}. Ask its server at /mcp/SERVER.`
+      : `Several servers have ${quoted}. Ask at one of: ${found.map((name) => `/mcp/${name}`).join(", ")}.`;
   throw new ProtocolError(ProtocolErrorCode.InvalidParams, message, { code, uri });
 }
 
-async function findPrompt(
-  caller: McpCaller,
-  wanted: string,
-  options: CallSettings,
-): Promise<{ server: string; name: string }> {
+async function findPrompt(caller: McpCaller, wanted: string, options: CallSettings) {
   if (caller.server !== undefined) return { server: caller.server, name: wanted };
   const server = caller.runtime.servers.prefixes.get(prefixOf(wanted));
   const isOpen = (await serversWith(caller, PROMPTS)).includes(server ?? "");
@@ -145,10 +120,10 @@ async function findPrompt(
   );
 }
 
-async function serversWith({ runtime, environment }: McpCaller, { capability, kind }: Kind): Promise<string[]> {
+async function serversWith({ runtime, environment }: McpCaller, { kind }: Kind): Promise<string[]> {
   await list(runtime, environment, { patienceSeconds: PATIENCE_SECONDS });
   return serversOffering(runtime.servers, environment.principal(), kind)
-    .filter(({ profile }) => profile?.capabilities[capability])
+    .filter(({ profile }) => profile?.capabilities[`${kind}s`])
     .map(({ config }) => config.name);
 }
 
@@ -179,26 +154,17 @@ async function itemsOf(
   return (await callOffer(runtime, environment, target, {}, { signal, atMostSeconds }))[kind.field] as JsonObject[];
 }
 
-async function readItems(
-  { connection }: Supervisor,
-  kind: Kind,
-  options: RequestOptions,
-  log: Logger,
-): Promise<JsonObject[]> {
-  return connection?.capabilities[kind.capability]
-    ? (await readPages(connection, kind, options, log)).filter(isObject)
-    : [];
+async function readItems({ connection }: Supervisor, kind: Kind, options: RequestOptions, log: Logger) {
+  if (!connection?.capabilities[`${kind.kind}s`]) return [];
+  return (await readPages(connection, kind, options, log)).filter(isObject);
 }
 
-/** Only where the caller has the tool that reads the rest. */
-function cutAt(caller: McpCaller, options: CallSettings): CallSettings {
-  return { ...options, maxOutputChars: exposureAt(caller).maxOutputChars };
+/** It is cut only where the caller has the tool that reads the rest. */
+function readCut(caller: McpCaller, target: OfferTarget, params: JsonObject, options: CallSettings) {
+  const { maxOutputChars } = exposureAt(caller);
+  return callOffer(caller.runtime, caller.environment, target, params, { ...options, maxOutputChars });
 }
 
 function fitsTemplate(uri: string, template: string): boolean {
-  try {
-    return uri === template || new UriTemplate(template).match(uri) !== null;
-  } catch {
-    return false;
-  }
+  return uri === template || Boolean(unlessThrown(() => new UriTemplate(template).match(uri)));
 }

@@ -45,38 +45,31 @@ const EVERYTHING: ServerCapabilities = {
 type Handler = (exchange: Exchange) => Promise<JsonObject>;
 
 /** The SDK turns away a method that the client's revision lacks. */
-const HANDLERS: ReadonlyMap<string, Handler> = new Map<string, Handler>([
-  ["tools/list", async ({ caller }) => ({ tools: await listTools(caller) })],
-  ["tools/call", (exchange) => carry(exchange, callNamedTool)],
-  ["prompts/list", ({ caller, signal }) => listItems(caller, PROMPTS, { signal })],
-  ["prompts/get", (exchange) => carry(exchange, getPrompt)],
-  ["resources/list", ({ caller, signal }) => listItems(caller, RESOURCES, { signal })],
-  ["resources/templates/list", ({ caller, signal }) => listItems(caller, TEMPLATES, { signal })],
-  ["resources/read", (exchange) => carry(exchange, readResource)],
-  ["completion/complete", ({ caller, params, signal }) => complete(caller, params, { signal })],
-  [
-    "resources/subscribe",
-    async ({ caller, params, session, signal }) => {
+const HANDLERS = new Map(
+  Object.entries<Handler>({
+    "tools/list": async ({ caller }) => ({ tools: await listTools(caller) }),
+    "tools/call": (exchange) => carry(exchange, callNamedTool),
+    "prompts/list": ({ caller, signal }) => listItems(caller, PROMPTS, { signal }),
+    "prompts/get": (exchange) => carry(exchange, getPrompt),
+    "resources/list": ({ caller, signal }) => listItems(caller, RESOURCES, { signal }),
+    "resources/templates/list": ({ caller, signal }) => listItems(caller, TEMPLATES, { signal }),
+    "resources/read": (exchange) => carry(exchange, readResource),
+    "completion/complete": ({ caller, params, signal }) => complete(caller, params, { signal }),
+    "resources/subscribe": async ({ caller, params, session, signal }) => {
       await session?.watch(caller).subscribe(requireText(params.uri, "uri"), signal);
       return {};
     },
-  ],
-  [
-    "resources/unsubscribe",
-    async ({ caller, params, session }) => {
+    "resources/unsubscribe": async ({ caller, params, session }) => {
       session?.watch(caller).unsubscribe(requireText(params.uri, "uri"));
       return {};
     },
-  ],
-  [
-    "logging/setLevel",
-    async ({ params, session }) => {
+    "logging/setLevel": async ({ params, session }) => {
       if (!isLogLevel(params.level)) throw new ToolrackError("usage", 'The "level" is one of debug to emergency.');
       if (session) session.logLevel = params.level;
       return {};
     },
-  ],
-]);
+  }),
+);
 
 export function isHandled(method: unknown): boolean {
   return HANDLERS.has(String(method));

@@ -7,7 +7,7 @@ import { readName, requireTool } from "../../call/resolve.ts";
 import type { Entry } from "../../catalog/catalog.ts";
 import type { ToolDefinition } from "../../catalog/definition.ts";
 import { exposedName } from "../../catalog/exposed-name.ts";
-import { ToolrackError } from "../../errors/index.ts";
+import { ToolrackError, unlessThrown } from "../../errors/index.ts";
 import type { JsonObject } from "../../json/value.ts";
 import { READ_TOOL } from "../../outputs/note.ts";
 import { type Exposure, exposureOf } from "../../policy/grant.ts";
@@ -70,11 +70,7 @@ function entryOf({ runtime, environment }: McpCaller, tool: ToolName): Entry {
 
 /** For a look at the schemas. Refusing is left to the call, which records it. */
 export function definitionOf(caller: McpCaller, name: unknown): ToolDefinition | undefined {
-  try {
-    return entryOf(caller, nameAt(caller, String(name))).definition;
-  } catch {
-    return undefined;
-  }
+  return unlessThrown(() => entryOf(caller, nameAt(caller, String(name))).definition);
 }
 
 function nameAt({ server }: McpCaller, name: string): ToolName {

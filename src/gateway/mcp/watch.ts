@@ -67,13 +67,8 @@ export class Watch {
       this.#subscribed.set(uri, { instance, release });
       return {};
     };
-    await callOffer(
-      runtime,
-      environment,
-      { kind: "resource", server, method: "resources/subscribe", send },
-      { uri },
-      { signal },
-    );
+    const target = { kind: "resource", server, method: "resources/subscribe", send } as const;
+    await callOffer(runtime, environment, target, { uri }, { signal });
   }
 
   unsubscribe(uri: string): void {

@@ -3,7 +3,7 @@
 import { escapeSeparators } from "../../json/escape.ts";
 import { ExactInteger, isObject, type JsonObject, stringifyJson, unmarkText } from "../../json/value.ts";
 import type { RequestContext } from "../context.ts";
-import { jsonResponse } from "../http/respond.ts";
+import { jsonResponse } from "../http/messages.ts";
 
 export function headerOf(c: RequestContext, name: string): string | undefined {
   return c.env.incoming.headers[name] as string | undefined;

@@ -33,8 +33,7 @@ import { visibleEntries } from "../../servers/visibility.ts";
 import type { Refusals } from "../audit/refusals.ts";
 import type { Gateway, GatewayEnv, Identity, RequestContext } from "../context.ts";
 import { environmentOf, type GatewayEnvironment } from "../environment.ts";
-import { readBytes } from "../http/body.ts";
-import { asCoded, errorResponse, onClosed } from "../http/respond.ts";
+import { asCoded, errorResponse, onClosed, readBytes } from "../http/messages.ts";
 import type { ProviderRequest } from "./forward.ts";
 import { ModelRow } from "./row.ts";
 

@@ -3,7 +3,7 @@ import type { Principal } from "../../policy/grant.ts";
 import type { AuditRow } from "../../store/audit.ts";
 import { NOT_ENDED } from "../audit/lasting.ts";
 import type { Gateway, Identity } from "../context.ts";
-import { asCoded } from "../http/respond.ts";
+import { asCoded } from "../http/messages.ts";
 import type { Answered } from "./forward.ts";
 
 /** The one audit row of a model request: who, which models, sizes and outcome. It keeps nothing that was said. */

@@ -4,6 +4,9 @@ const json = (schema: object, description: string): object => ({
   description,
   content: { "application/json": { schema } },
 });
+const objectOf = (properties: object, required?: string[]): object => ({ type: "object", required, properties });
+const listOf = (items: object): object => ({ type: "array", items });
+export const inPath = (name: string): object => ({ name, in: "path", required: true, schema: text });
 const ref = (name: string): object => ({ $ref: `#/components/schemas/${name}` });
 const query = (name: string, description: string): object => ({ name, in: "query", description, schema: text });
 const errors = (reasons: Record<number, string>): object =>
@@ -32,24 +35,17 @@ const NAMING = {
 };
 
 export const REST_SCHEMAS = {
-  Error: {
-    type: "object",
-    required: ["detail"],
-    properties: {
-      detail: { type: "object", required: ["error", "message"], properties: { error: text, message: text } },
-    },
-  },
-  Tool: {
-    type: "object",
-    required: ["id", "name", "description", "inputSchema", "mcp_info"],
-    properties: {
+  Error: objectOf({ detail: objectOf({ error: text, message: text }, ["error", "message"]) }, ["detail"]),
+  Tool: objectOf(
+    {
       id: text,
       name: text,
       description: text,
       inputSchema: { type: "object" },
-      mcp_info: { type: "object", properties: { server_id: text, server_name: text, alias: text } },
+      mcp_info: objectOf({ server_id: text, server_name: text, alias: text }),
     },
-  },
+    ["id", "name", "description", "inputSchema", "mcp_info"],
+  ),
 };
 
 export const REST_PATHS = {
@@ -64,21 +60,17 @@ export const REST_PATHS = {
       ],
       responses: {
         200: json(
-          {
-            type: "object",
-            required: ["tools", "error", "message"],
-            properties: {
-              tools: { type: "array", items: ref("Tool") },
+          objectOf(
+            {
+              tools: listOf(ref("Tool")),
               error: { type: "null" },
               message: text,
-              unavailable: {
-                type: "array",
-                items: { type: "object", properties: { server: text, state: text, error: text } },
-              },
-              withheld: { type: "array", items: { type: "object", properties: { server: text, name: text } } },
+              unavailable: listOf(objectOf({ server: text, state: text, error: text })),
+              withheld: listOf(objectOf({ server: text, name: text })),
               mode: { enum: ["plan", "act"] },
             },
-          },
+            ["tools", "error", "message"],
+          ),
           "The tools, the key's servers that are unavailable, and any of its tools that the lockfile withholds.",
         ),
         ...errors(REFUSALS),
@@ -95,7 +87,7 @@ export const REST_PATHS = {
         ...NARROWING,
       ],
       responses: {
-        200: json({ type: "object", properties: { tools: { type: "array", items: ref("Tool") } } }, "Best first."),
+        200: json(objectOf({ tools: listOf(ref("Tool")) }), "Best first."),
         ...errors({ ...REFUSALS, 400: "No query." }),
       },
     },
@@ -105,14 +97,7 @@ export const REST_PATHS = {
       summary: "How the config wants the key's model to be shown its tools",
       responses: {
         200: json(
-          {
-            type: "object",
-            properties: {
-              expose: { enum: ["all", "search"] },
-              pin: { type: "array", items: text },
-              max_output_chars: count,
-            },
-          },
+          objectOf({ expose: { enum: ["all", "search"] }, pin: listOf(text), max_output_chars: count }),
           "The settings of the key's agent.",
         ),
       },
@@ -122,13 +107,13 @@ export const REST_PATHS = {
     get: {
       summary: "Read from the whole of a result that was cut",
       parameters: [
-        { name: "id", in: "path", required: true, schema: text },
+        inPath("id"),
         query("offset", "Where to begin."),
         query("grep", "A regular expression: only matching lines."),
         query("max_output_chars", "How much at most; 0 is all."),
       ],
       responses: {
-        200: json({ type: "object", properties: { text, total: count, next: count } }, "next is where to go on."),
+        200: json(objectOf({ text, total: count, next: count }), "next is where to go on."),
         ...errors({ 400: "A bad offset or pattern.", 404: "Unknown, expired, or another key's." }),
       },
     },
@@ -162,11 +147,7 @@ export const REST_PATHS = {
       },
       responses: {
         200: json(
-          {
-            type: "object",
-            required: ["content"],
-            properties: { content: { type: "array" }, isError: { type: "boolean" } },
-          },
+          objectOf({ content: { type: "array" }, isError: { type: "boolean" } }, ["content"]),
           "The MCP result, also where isError is true.",
         ),
         ...errors({

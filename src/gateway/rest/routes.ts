@@ -19,8 +19,7 @@ import type { Progress } from "../../rack/types.ts";
 import { visibleCatalogs } from "../../servers/visibility.ts";
 import type { Gateway, GatewayEnv, RequestContext } from "../context.ts";
 import { environmentOf } from "../environment.ts";
-import { parseObject, readBytes } from "../http/body.ts";
-import { disconnectSignal, errorBody, errorResponse, jsonResponse } from "../http/respond.ts";
+import { disconnectSignal, errorBody, errorResponse, jsonResponse, parseObject, readBytes } from "../http/messages.ts";
 import { refuseMisplaced } from "../narrowing.ts";
 
 interface WithheldTool {
@@ -30,9 +29,10 @@ interface WithheldTool {
 
 export function restRoutes(gateway: Gateway): Hono<GatewayEnv> {
   const { runtime } = gateway;
+  const callerOf = (c: RequestContext) => environmentOf(gateway, c, "rest");
   return new Hono<GatewayEnv>()
     .get("/mcp-rest/tools/list", async (c) => {
-      const environment = environmentOf(gateway, c, "rest");
+      const environment = callerOf(c);
       const request = listRequest(c);
       const listing = await list(runtime, environment, request);
       const principal = environment.principal();
@@ -41,14 +41,11 @@ export function restRoutes(gateway: Gateway): Hono<GatewayEnv> {
     .get("/mcp-rest/tools/search", async (c) => {
       const request = { ...listRequest(c), limit: numberIn(c, "limit") };
       const query = c.req.query("query") ?? c.req.query("q") ?? "";
-      const found = await search(runtime, environmentOf(gateway, c, "rest"), query, request);
+      const found = await search(runtime, callerOf(c), query, request);
       return jsonResponse(toolsJson(found, "}"));
     })
     .get("/mcp-rest/exposure", (c) => {
-      const { expose, pin, maxOutputChars } = exposureOf(
-        runtime.config,
-        environmentOf(gateway, c, "rest").principal().grant,
-      );
+      const { expose, pin, maxOutputChars } = exposureOf(runtime.config, callerOf(c).principal().grant);
       return jsonResponse(JSON.stringify({ expose, pin, max_output_chars: maxOutputChars }));
     })
     .get("/mcp-rest/outputs/:id", async (c) => {
@@ -57,14 +54,12 @@ export function restRoutes(gateway: Gateway): Hono<GatewayEnv> {
         grep: c.req.query("grep"),
         maxOutputChars: numberIn(c, "max_output_chars"),
       };
-      return jsonResponse(
-        JSON.stringify(await readPage(runtime, environmentOf(gateway, c, "rest"), c.req.param("id"), options)),
-      );
+      return jsonResponse(JSON.stringify(await readPage(runtime, callerOf(c), c.req.param("id"), options)));
     })
     .get("/mcp-rest/tools/describe", async (c) => {
       const name = nameIn(c.req.query());
       c.set("toolName", name);
-      const entry = await describeTool(runtime, environmentOf(gateway, c, "rest"), name);
+      const entry = await describeTool(runtime, callerOf(c), name);
       return jsonResponse(entryJson(entry));
     });
 }
@@ -149,7 +144,7 @@ async function streamed(
   return RESPONSE_ALREADY_SENT;
 }
 
-export function nameIn({ tool, exposed, server_id: server, name }: JsonObject): ToolName {
+function nameIn({ tool, exposed, server_id: server, name }: JsonObject): ToolName {
   if (typeof server === "string" && server !== "" && typeof name === "string" && name !== "") return { server, name };
   if (server === undefined && name === undefined) {
     if (typeof tool === "string") return tool;
@@ -161,12 +156,12 @@ export function nameIn({ tool, exposed, server_id: server, name }: JsonObject): 
 // Each tool is printed and encoded once, so a list is only a copy of bytes.
 const afterComma = new WeakMap<Entry, Buffer<ArrayBuffer>>();
 
-export function entryJson(entry: Entry): Buffer<ArrayBuffer> {
+function entryJson(entry: Entry): Buffer<ArrayBuffer> {
   return bytesOf(entry).subarray(1);
 }
 
 /** `ending` follows the `tools` member, and closes the object. */
-export function toolsJson(entries: readonly Entry[], ending: string): Buffer<ArrayBuffer> {
+function toolsJson(entries: readonly Entry[], ending: string): Buffer<ArrayBuffer> {
   const tools = entries.map((entry, index) => (index === 0 ? entryJson(entry) : bytesOf(entry)));
   return Buffer.concat([Buffer.from('{"tools":['), ...tools, Buffer.from(`]${ending}`)]);
 }

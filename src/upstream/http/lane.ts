@@ -8,6 +8,7 @@ import {
   parseJSONRPCMessage,
 } from "@modelcontextprotocol/client";
 import { createParser } from "eventsource-parser";
+import { unlessThrown } from "../../errors/index.ts";
 import { isObject, parseJson, reviveMarks, stringifyJson } from "../../json/value.ts";
 import type { Link, SendOptions } from "../link.ts";
 import { headerValue } from "../param-headers.ts";
@@ -87,7 +88,7 @@ export class Lane {
   /** Returns what is left for the SDK, if anything is. */
   #takeJson({ status, headers }: Answer, text: string, call: JSONRPCRequest): string | undefined {
     const isJson = status === 200 && /^application\/json\s*(;|$)/.test(String(headers["content-type"]));
-    const message = isJson ? unlessMalformed(() => parseJson(text)) : undefined;
+    const message = isJson ? unlessThrown(() => parseJson(text)) : undefined;
     if (!isResultOf(call, message)) return text;
     this.#deliver(message);
     return undefined;
@@ -104,7 +105,7 @@ export class Lane {
       },
       onEvent: ({ id, event = "message", data }) => {
         if (id) resume.id = `id: ${id}\n`;
-        const message = event === "message" ? unlessMalformed(() => messageIn(data, call)) : undefined;
+        const message = event === "message" ? unlessThrown(() => messageIn(data, call)) : undefined;
         if (!message) return;
         if (!("method" in message)) {
           isAnswered = true;
@@ -135,12 +136,4 @@ function messageIn(marked: string, call: JSONRPCRequest): JSONRPCMessage {
 function isResultOf({ id }: JSONRPCRequest, value: unknown): value is JSONRPCMessage {
   if (!isObject(value) || value.jsonrpc !== "2.0" || value.id !== id || Object.keys(value).length !== 3) return false;
   return isObject(value.result) && (value.result._meta === undefined || isObject(value.result._meta));
-}
-
-function unlessMalformed<T>(read: () => T): T | undefined {
-  try {
-    return read();
-  } catch {
-    return undefined;
-  }
 }

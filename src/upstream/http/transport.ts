@@ -17,8 +17,7 @@ import { Link, type LinkContext, NotDelivered, type SendOptions } from "../link.
 import { Account, usesOAuth } from "../oauth/account.ts";
 import { Bearer } from "../oauth/bearer.ts";
 import { asAbortSignal } from "../wait.ts";
-import { type HttpSend, introduce, sendOver } from "./exchange.ts";
-import { fetchOver } from "./fetch.ts";
+import { fetchOver, type HttpSend, introduce, sendOver } from "./exchange.ts";
 import { Lane } from "./lane.ts";
 import { createDispatcher, explainNetworkError } from "./network.ts";
 
@@ -157,7 +156,7 @@ export interface Refusal {
 const SDK_PREFIX = /^(?:Error POSTing to endpoint(?: \(HTTP (\d+)\))?|SSE error): (?:Non-200 status code.*)?/;
 const SDK_SUFFIX = / \(redirectPolicy: .*$/;
 
-export function refusalIn(error: unknown): Refusal | undefined {
+function refusalIn(error: unknown): Refusal | undefined {
   const message = messageOf(error);
   const stated = error instanceof SdkHttpError ? error.status : error instanceof SseError ? error.code : undefined;
   const status = stated ?? Number(SDK_PREFIX.exec(message)?.[1]);
@@ -165,14 +164,14 @@ export function refusalIn(error: unknown): Refusal | undefined {
 }
 
 /** The body of a 401 is left out, since servers quote the rejected credential there, whole or in part. */
-export function explainRefusal({ status, body }: Refusal): string {
+function explainRefusal({ status, body }: Refusal): string {
   const heading = `HTTP ${status} ${STATUS_CODES[status] ?? ""}`.trim();
   if (status === 401) return `${heading}; check the credentials in the server's "headers" or "url"`;
   const isWorthQuoting = /^\s*[^\s<]/.test(body);
   return isWorthQuoting ? `${heading}: ${rpcErrorIn(body)?.error.message ?? body}` : heading;
 }
 
-export function saysSessionExpired({ status, body }: Refusal): boolean {
+function saysSessionExpired({ status, body }: Refusal): boolean {
   return status === 404 || (status === 400 && /session|not initialized/i.test(body));
 }
 
@@ -181,7 +180,7 @@ export function suggestsSse(error: unknown): boolean {
   return [400, 404, 405].includes(refusalIn(error)?.status ?? 0);
 }
 
-export function rpcErrorIn(body: string): JSONRPCErrorResponse | undefined {
+function rpcErrorIn(body: string): JSONRPCErrorResponse | undefined {
   try {
     // A server that could not read a request's id answers with a null one.
     const { id, ...rest } = JSON.parse(body);

@@ -163,7 +163,7 @@ let postponed: NodeJS.Signals | undefined;
  * Until the returned function is called, a signal that would end the process waits. A signal that the program
  * listens to reaches it at once, and ending is then up to the program.
  */
-export function postponeStopSignals(): () => void {
+function postponeStopSignals(): () => void {
   holds += 1;
   // First in line, since a listener that was added with `once` is gone after it has run.
   if (holds === 1) for (const name of STOP_SIGNALS) process.prependListener(name, onSignal);

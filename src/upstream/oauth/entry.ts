@@ -2,7 +2,7 @@
 
 import { existsSync } from "node:fs";
 import { type ConfigPlace, withoutLinks } from "../../config/place.ts";
-import { ToolrackError } from "../../errors/index.ts";
+import { ToolrackError, unlessThrown } from "../../errors/index.ts";
 import { isObject } from "../../json/value.ts";
 import type { Saved } from "./account.ts";
 
@@ -25,12 +25,7 @@ export interface Login extends Saved {
 
 /** A damaged entry counts as none, since a login mends it. */
 export function parseEntry(text = "{}"): Login[] {
-  let entry: unknown;
-  try {
-    entry = JSON.parse(text);
-  } catch {
-    return [];
-  }
+  const entry: unknown = unlessThrown(() => JSON.parse(text));
   if (!isObject(entry) || entry.version === undefined) return [];
   const { version, logins, ...only } = entry;
   if (version === 1) return [only];

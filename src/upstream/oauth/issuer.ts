@@ -15,8 +15,7 @@ import {
 } from "@modelcontextprotocol/client";
 import type { OAuthSettings } from "../../config/model.ts";
 import type { Redact } from "../../log/logger.ts";
-import { introduce, sendOver } from "../http/exchange.ts";
-import { fetchOver } from "../http/fetch.ts";
+import { fetchOver, introduce, sendOver } from "../http/exchange.ts";
 import { createDispatcher, explainNetworkError } from "../http/network.ts";
 import type { Account, Authorization, Challenge, Tokens } from "./account.ts";
 

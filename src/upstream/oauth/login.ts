@@ -129,7 +129,7 @@ export interface Callback {
 }
 
 /** Listens on loopback. Port 0 is any free one. */
-export async function listenForCallback(port: number): Promise<Callback> {
+async function listenForCallback(port: number): Promise<Callback> {
   const state = randomBytes(24).toString("base64url");
   let resolve: (query: URLSearchParams) => void = () => {};
   const answer = new Promise<URLSearchParams>((done) => {

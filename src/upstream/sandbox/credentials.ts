@@ -4,6 +4,7 @@ import { userInfo } from "node:os";
 import { delimiter, join } from "node:path";
 import { resolvePath, userHome } from "../../config/home.ts";
 import type { Environment } from "../../config/model.ts";
+import { unlessThrown } from "../../errors/index.ts";
 
 const OF_GEMINI = [
   ".gemini/settings.json",
@@ -91,7 +92,8 @@ export function credentialPaths(env: Environment): string[] {
     folders.flatMap((folder) => paths.map((path) => join(folder, path)));
   const namedBy = (variable: string): string[] =>
     (env[variable] ?? "").split(delimiter).flatMap((path) => (path ? resolvePath(path, process.cwd(), env) : []));
-  const homes = [userHome(env), ...accountHome()];
+  // ssh goes by the account, whatever `HOME` says. In a container the account may have no entry.
+  const homes = [userHome(env), ...(unlessThrown(() => [userInfo().homedir]) ?? [])];
   return [
     ...new Set([
       ...below(homes, IN_HOME),
@@ -102,13 +104,4 @@ export function credentialPaths(env: Environment): string[] {
       ...OF_THE_SYSTEM,
     ]),
   ];
-}
-
-/** ssh goes by the account, whatever `HOME` says. In a container the account may have no entry. */
-function accountHome(): string[] {
-  try {
-    return [userInfo().homedir];
-  } catch {
-    return [];
-  }
 }

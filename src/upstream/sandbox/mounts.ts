@@ -3,6 +3,7 @@
 import { existsSync, lstatSync, readdirSync, readlinkSync, realpathSync, statSync } from "node:fs";
 import { basename, dirname, join, resolve } from "node:path";
 import { isWithin } from "../../config/home.ts";
+import { unlessThrown } from "../../errors/index.ts";
 import { type Guarded, identityOf, withCopies } from "./guarded.ts";
 
 export const SCRATCH = "/dev/shm";
@@ -211,11 +212,7 @@ const isLink = (path: string): boolean => lstatSync(path, { throwIfNoEntry: fals
 
 /** Nothing for a folder that this account may not list. */
 function entriesOf(folder: string): string[] {
-  try {
-    return readdirSync(folder).map((name) => join(folder, name));
-  } catch {
-    return [];
-  }
+  return unlessThrown(() => readdirSync(folder).map((name) => join(folder, name))) ?? [];
 }
 
 /** A read-only mount does not stop a write to a pipe. Disks that are mounted below the folder are not searched. */

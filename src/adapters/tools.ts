@@ -1,10 +1,12 @@
 import type { ToolResult } from "../call/call.ts";
 import { errorResult } from "../call/fixed-tools.ts";
-import type { ToolDefinition } from "../catalog/definition.ts";
+import type { InputSchema, ToolDefinition } from "../catalog/definition.ts";
 import { messageOf, ToolrackError } from "../errors/index.ts";
 import { parseJson } from "../json/value.ts";
 import { type Toolbox, toolboxOf } from "../rack/toolbox.ts";
 import type { CallOptions, View } from "../rack/types.ts";
+import { GEMINI_IMAGE_TYPES, type Part, partsOf } from "./content.ts";
+import { descriptionOf, schemaFor } from "./schema/providers.ts";
 
 /** A view's tools for a loop that talks to one model API. */
 export interface ProviderTools<Definition, Output, Reply> {
@@ -76,7 +78,7 @@ function parseArguments(text: string): unknown {
 }
 
 /** `toolbox.call` for arguments that are JSON text or already parsed. Malformed text is a result with `isError`. */
-export async function callFromModel(
+async function callFromModel(
   toolbox: Toolbox,
   name: string,
   given: unknown,
@@ -89,4 +91,33 @@ export async function callFromModel(
     return errorResult(error);
   }
   return toolbox.call(name, args, options);
+}
+
+export interface FrameworkOptions {
+  /** With `false`, an image becomes a short note. Chat Completions takes no image in a tool's result. */
+  readonly images?: boolean | undefined;
+}
+
+/** A tool for a framework, which may put it before any provider's model. */
+export interface FrameworkTool {
+  readonly name: string;
+  readonly description: string;
+  /** For the model to read. Arguments are checked against the original, and never against this. */
+  readonly schema: InputSchema;
+  /** Rejects only when `signal` has fired. */
+  run(args: unknown, signal: AbortSignal | undefined): Promise<{ result: ToolResult; parts: Part[] }>;
+}
+
+export async function frameworkTools(view: View, { images = true }: FrameworkOptions = {}): Promise<FrameworkTool[]> {
+  const toolbox = toolboxOf(view);
+  return (await toolbox.definitions()).map((definition) => ({
+    name: definition.name,
+    description: descriptionOf(definition),
+    schema: schemaFor("portable", definition.inputSchema),
+    async run(args, signal) {
+      const result = await toolbox.call(definition.name, args, { signal });
+      // A framework carries an error as text alone.
+      return { result, parts: partsOf(result, images && !result.isError ? GEMINI_IMAGE_TYPES : []) };
+    },
+  }));
 }
