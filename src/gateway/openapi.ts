@@ -29,6 +29,9 @@ export const ADMIN_PATHS: Readonly<Record<string, object>> = {
   ),
   "/admin/approvals/{id}/approve": decision("approveCall", "Let a held call run, once"),
   "/admin/approvals/{id}/deny": decision("denyCall", "Refuse a held call, or withdraw an unused approval"),
+};
+
+export const OPERATOR_PATHS: Readonly<Record<string, object>> = {
   "/admin/servers": get("listServers", "Show each server's state", z.object({}), operator.ServersResponse),
   "/admin/servers/{name}/restart": {
     post: {
@@ -151,6 +154,7 @@ export const OPENAPI = {
     "/mcp/{server}": mcpEndpoint("MCP, with one server's names unchanged", [inPath("server")]),
     ...MODEL_PATHS,
     ...ADMIN_PATHS,
+    ...OPERATOR_PATHS,
   },
   components: {
     securitySchemes: {
