@@ -5,7 +5,7 @@ import { asSent } from "../catalog/json-arguments.ts";
 import type { Config, Mode } from "../config/model.ts";
 import { messageOf, ToolrackError } from "../errors/index.ts";
 import { isObject, type JsonObject, nestsDeeperThan } from "../json/value.ts";
-import { createRedactor } from "../log/logger.ts";
+import { createRedactor } from "../log/redact.ts";
 import { MAX_MESSAGE_DEPTH } from "../upstream/lines.ts";
 import { waitFor } from "../upstream/wait.ts";
 import { type Call, type CallKind, type CallResult, idOf, type Next, serverNameOf } from "./call.ts";

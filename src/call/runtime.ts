@@ -1,7 +1,8 @@
 import { setMaxListeners } from "node:events";
 import { hideKeys } from "../config/key-form.ts";
 import type { Config } from "../config/model.ts";
-import { type Logger, type Redact, withoutSecrets } from "../log/logger.ts";
+import { type Logger, withoutSecrets } from "../log/logger.ts";
+import type { Redact } from "../log/redact.ts";
 import { type RegistryOptions, ServerRegistry } from "../servers/registry.ts";
 import { Secrets } from "../servers/secrets.ts";
 import type { Middleware } from "./middleware.ts";

@@ -3,7 +3,7 @@
 import type { Progress } from "@modelcontextprotocol/client";
 import { type ErrorCode, ToolrackError } from "../errors/index.ts";
 import { isObject, type JsonObject } from "../json/value.ts";
-import type { Redact } from "../log/logger.ts";
+import type { Redact } from "../log/redact.ts";
 import { CUT_KEY } from "../outputs/note.ts";
 import { type RequestOptions, ServerError } from "../upstream/requests.ts";
 import { converse, sendToolCall, unavailable } from "../upstream/send.ts";

@@ -2,7 +2,7 @@
 
 import { messageOf } from "../errors/index.ts";
 import { type JsonObject, mapLeaves, stringifyJson } from "../json/value.ts";
-import type { Redact } from "../log/logger.ts";
+import type { Redact } from "../log/redact.ts";
 import { cutPrompt, cutResource, cutResult } from "../outputs/cut.ts";
 import { byTool, READ_TOOL } from "../outputs/note.ts";
 import { exposureOf } from "../policy/grant.ts";

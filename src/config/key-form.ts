@@ -1,5 +1,5 @@
 import { hash, randomBytes } from "node:crypto";
-import { REDACTED } from "../log/logger.ts";
+import { REDACTED } from "../log/redact.ts";
 
 /** What an agent's key in a config, or in a stack's key file, must look like. */
 export const KEY_FORM = /^[\x21-\x7e]{16,512}$/;

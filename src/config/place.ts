@@ -3,7 +3,7 @@
 import { hash } from "node:crypto";
 import { readFileSync, realpathSync, statSync } from "node:fs";
 import { basename, dirname, isAbsolute, join, relative } from "node:path";
-import { createRedactor } from "../log/logger.ts";
+import { createRedactor } from "../log/redact.ts";
 
 export interface ConfigPlace {
   /** With no link among its folders. Empty for a config that has no file. */

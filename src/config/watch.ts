@@ -1,8 +1,9 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { ToolrackError } from "../errors/index.ts";
 import { PIPE, stampOf } from "./files.ts";
-import { readConfigFile, readConfigText } from "./load.ts";
+import { readConfigText } from "./load.ts";
 import type { Config } from "./model.ts";
+import { readConfigFile } from "./read.ts";
 
 const POLL_MS = 250;
 const SETTLE_MS = 100;

@@ -6,7 +6,7 @@ import { ABSENT, clearPlaceholder, isPlaceholder, stampOf, writeWhole } from "..
 import type { Config } from "../config/model.ts";
 import { messageOf, ToolrackError } from "../errors/index.ts";
 import { isObject, type JsonObject } from "../json/value.ts";
-import type { Redact } from "../log/logger.ts";
+import type { Redact } from "../log/redact.ts";
 import { formOf, type LockedServers, type LockedTools, reveal, spell } from "./form.ts";
 
 /** Version 2 adds `configs`. A file that needs none stays at version 1, which every release reads. */

@@ -3,7 +3,7 @@
 import type { ToolDefinition } from "../catalog/definition.ts";
 import { escapeMatches } from "../json/escape.ts";
 import { isObject, type JsonObject } from "../json/value.ts";
-import type { Redact } from "../log/logger.ts";
+import type { Redact } from "../log/redact.ts";
 
 /** A tool's name, and each definition that it has: more than one where it depends on the client's capabilities. */
 export type LockedTools = ReadonlyMap<string, readonly JsonObject[]>;

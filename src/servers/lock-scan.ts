@@ -3,7 +3,8 @@
 import type { ToolDefinition } from "../catalog/definition.ts";
 import type { Config } from "../config/model.ts";
 import { type LockedServers, type LockedTools, spell, toolsOf } from "../lock/form.ts";
-import { type Logger, type Redact, withoutSecrets } from "../log/logger.ts";
+import { type Logger, withoutSecrets } from "../log/logger.ts";
+import type { Redact } from "../log/redact.ts";
 import type { TokenVault } from "../upstream/oauth/vault.ts";
 import type { Supervisor } from "../upstream/supervisor.ts";
 import { catalogOf } from "./pool.ts";

@@ -4,7 +4,7 @@ import { escape as escapeForUrl } from "node:querystring";
 import type { ServerConfig } from "../config/model.ts";
 import { isPath, secretPartsOf } from "../config/secrets.ts";
 import { isObject } from "../json/value.ts";
-import { createRedactor, type Redact } from "../log/logger.ts";
+import { createRedactor, type Redact } from "../log/redact.ts";
 
 /** For each login: its current tokens, and those of the last few refreshes. */
 const MOST_TOKENS = 12;

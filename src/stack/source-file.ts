@@ -9,7 +9,7 @@ import {
   type Path,
   valueAt,
 } from "../config/document.ts";
-import { readConfigFile } from "../config/load.ts";
+import { readConfigFile } from "../config/read.ts";
 import { parseText } from "../config/syntax/index.ts";
 import { didYouMean, ToolrackError } from "../errors/index.ts";
 

@@ -2,7 +2,7 @@ import { existsSync } from "node:fs";
 import { loadConfig } from "../../config/load.ts";
 import type { AgentConfig, Config, Rule, ServerConfig } from "../../config/model.ts";
 import { ToolrackError } from "../../errors/index.ts";
-import { createRedactor, type Redact } from "../../log/logger.ts";
+import { createRedactor, type Redact } from "../../log/redact.ts";
 import { plural, print, table, tell, visible } from "../output.ts";
 
 interface CheckOptions {

@@ -2,7 +2,7 @@ import { Hono } from "hono";
 import { hideKeys } from "../../config/key-form.ts";
 import type { Config } from "../../config/model.ts";
 import { ToolrackError } from "../../errors/index.ts";
-import { createRedactor } from "../../log/logger.ts";
+import { createRedactor } from "../../log/redact.ts";
 import type { ApprovalColumns, Decision } from "../../store/approvals.ts";
 import type { Store } from "../../store/store.ts";
 import type { AuditLog } from "../audit/log.ts";

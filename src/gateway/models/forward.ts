@@ -8,7 +8,7 @@ import type { Dispatcher } from "undici";
 import type { ProviderConfig } from "../../config/model.ts";
 import { ToolrackError } from "../../errors/index.ts";
 import { FAMILIES, type FamilyName, type Headers, headersForAgent, headersForProvider } from "../../llm/families.ts";
-import { createRedactor, REDACTED } from "../../log/logger.ts";
+import { createRedactor, REDACTED } from "../../log/redact.ts";
 import { createDispatcher, explainNetworkError } from "../../upstream/http/network.ts";
 import { LIMITS } from "../admission.ts";
 

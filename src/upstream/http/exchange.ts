@@ -7,7 +7,7 @@ import type { Dispatcher } from "undici";
 import { ToolrackError } from "../../errors/index.ts";
 import { isCrowded } from "../../json/crowded.ts";
 import { markText, unmarkText } from "../../json/value.ts";
-import { createRedactor } from "../../log/logger.ts";
+import { createRedactor } from "../../log/redact.ts";
 import { MAX_MESSAGE_BYTES, OVERCROWDED, OVERSIZE } from "../lines.ts";
 import { CLIENT_INFO } from "../link.ts";
 import type { Signal } from "../wait.ts";

@@ -1,5 +1,5 @@
 import { computeScopeUnion, extractWWWAuthenticateParams } from "@modelcontextprotocol/client";
-import type { Redact } from "../../log/logger.ts";
+import type { Redact } from "../../log/redact.ts";
 import { type Answer, type HttpSend, headersOf, type Outgoing } from "../http/exchange.ts";
 import { LoginNeeded, NotDelivered } from "../link.ts";
 import type { Account, Challenge, Saved, Tokens } from "./account.ts";

@@ -14,7 +14,7 @@ import {
   selectClientAuthMethod,
 } from "@modelcontextprotocol/client";
 import type { OAuthSettings } from "../../config/model.ts";
-import type { Redact } from "../../log/logger.ts";
+import type { Redact } from "../../log/redact.ts";
 import { fetchOver, introduce, sendOver } from "../http/exchange.ts";
 import { createDispatcher, explainNetworkError } from "../http/network.ts";
 import type { Account, Authorization, Challenge, Tokens } from "./account.ts";

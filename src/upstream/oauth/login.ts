@@ -4,7 +4,7 @@ import { createServer } from "node:http";
 import type { AddressInfo } from "node:net";
 import type { Config, RemoteServer } from "../../config/model.ts";
 import { didYouMean, messageOf, ToolrackError } from "../../errors/index.ts";
-import { createRedactor } from "../../log/logger.ts";
+import { createRedactor } from "../../log/redact.ts";
 import { explainNetworkError } from "../http/network.ts";
 import { waitFor } from "../wait.ts";
 import { Account, type Authorization, type Challenge, usesOAuth } from "./account.ts";

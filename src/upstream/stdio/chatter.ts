@@ -1,4 +1,5 @@
-import type { Logger, Redact } from "../../log/logger.ts";
+import type { Logger } from "../../log/logger.ts";
+import type { Redact } from "../../log/redact.ts";
 import type { LongLine } from "../lines.ts";
 
 const LINES_KEPT = 10;

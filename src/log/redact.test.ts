@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, it } from "vitest";
-import { createRedactor } from "./logger.ts";
+import { createRedactor } from "./redact.ts";
 
 it.each([
   ["as written", ["p@ss word"], "a p@ss word, p@ss word", "a [redacted], [redacted]"],
