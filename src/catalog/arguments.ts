@@ -3,7 +3,7 @@ import { Ajv2019 } from "ajv/dist/2019.js";
 import { Ajv2020 } from "ajv/dist/2020.js";
 import draft04 from "ajv-draft-04";
 import { didYouMean, messageOf, ToolrackError, unlessThrown } from "../errors/index.ts";
-import { ExactInteger, type JsonObject, mapLeaves } from "../json/value.ts";
+import { ExactInteger, type JsonObject, mapLeaves, oncePer } from "../json/value.ts";
 import type { InputSchema } from "./definition.ts";
 import { asSent } from "./json-arguments.ts";
 
@@ -30,16 +30,12 @@ const OPTIONS: Options = {
   code: { optimize: false, regExp: Object.assign(lenientPattern, { code: "lenientPattern" }) },
 };
 
-const validators = new WeakMap<InputSchema, ValidateFunction | Error>();
+const validatorOf = oncePer(compile);
 
 /** The arguments as they will be sent, or a coded error that lists what is wrong with them. */
 export function checkArguments(schema: InputSchema, args: unknown): JsonObject {
   const { sent, hasLargeIntegers } = asSent(args);
-  let validate = validators.get(schema);
-  if (!validate) {
-    validate = compile(schema);
-    validators.set(schema, validate);
-  }
+  const validate = validatorOf(schema);
   if (validate instanceof Error) throw unusable(validate);
   const rounded = hasLargeIntegers
     ? mapLeaves(sent, (leaf) => (leaf instanceof ExactInteger ? Number(leaf.digits) : leaf))

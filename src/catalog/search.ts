@@ -1,5 +1,5 @@
 import MiniSearch, { type SearchOptions } from "minisearch";
-import { isObject } from "../json/value.ts";
+import { isObject, oncePer } from "../json/value.ts";
 import type { Catalog, Entry } from "./catalog.ts";
 import { synonymsOf, termsOf } from "./search-terms.ts";
 
@@ -97,21 +97,16 @@ const FIELDS: Readonly<Record<string, Field>> = {
   parameters: { weight: 0.75, textOf: ({ definition }) => schemaWords(definition.inputSchema).join(" ") },
 };
 
-const knownFields = new WeakMap<Entry, Record<string, string>>();
-
 /** Each field's terms, joined by spaces. They are kept, so a change at one server costs the others little. */
-export function fieldsOf(entry: Entry): Record<string, string> {
-  const fields =
-    knownFields.get(entry) ??
+export const fieldsOf = oncePer(
+  (entry: Entry): Record<string, string> =>
     Object.fromEntries(
       Object.entries(FIELDS).map(([name, { textOf }]) => [
         name,
         termsOf(textOf(entry).slice(0, LONGEST_FIELD)).join(" "),
       ]),
-    );
-  knownFields.set(entry, fields);
-  return fields;
-}
+    ),
+);
 
 function firstSentence(text: string): string {
   return text.trim().split(/\.\s|[。\n]/, 1)[0] ?? "";

@@ -154,3 +154,16 @@ export function withSortedKeys(value: unknown): unknown {
   const keys = Object.keys(value).sort();
   return Object.fromEntries(keys.map((key) => [key, withSortedKeys(value[key])]));
 }
+
+/** Computes once for each object, and forgets the result with it. */
+export function oncePer<Key extends object, Value extends NonNullable<unknown>>(compute: (key: Key) => Value) {
+  const known = new WeakMap<Key, Value>();
+  return (key: Key): Value => {
+    let value = known.get(key);
+    if (value === undefined) {
+      value = compute(key);
+      known.set(key, value);
+    }
+    return value;
+  };
+}

@@ -2,6 +2,7 @@
 
 import { isUtf8 } from "node:buffer";
 import { applyEdits, type Edit, type Node, parseTree } from "jsonc-parser";
+import { unlessThrown } from "../errors/index.ts";
 import { appendParagraph, insertItem, items, member, setMember } from "./splice.ts";
 
 /** A tree takes some hundred bytes for each value, so a body of tiny values could fill the memory. */
@@ -70,12 +71,7 @@ function isTooDense(text: string): boolean {
 
 /** `parseTree` forgives faults, so `JSON.parse` judges first. Nesting that overflows the stack also gives nothing. */
 function strictTree(text: string): Node | undefined {
-  try {
-    JSON.parse(text);
-    return parseTree(text);
-  } catch {
-    return undefined;
-  }
+  return unlessThrown(() => JSON.parse(text)) === undefined ? undefined : unlessThrown(() => parseTree(text));
 }
 
 function appendToMember(parent: Node, name: string, note: string): Edit | undefined {

@@ -48,7 +48,7 @@ export function connectionUrls(url: string, env: Environment): ConnectionUrls {
   return { url: inMode(driverMode), ...((mode === "prefer" || mode === "allow") && { plainUrl: inMode("disable") }) };
 }
 
-export function offersNoTls(error: unknown): boolean {
+export function lacksTls(error: unknown): boolean {
   return error instanceof Error && error.message === "The server does not support SSL connections";
 }
 
@@ -56,5 +56,5 @@ export function offersNoTls(error: unknown): boolean {
 export function mayWorkWithoutTls(error: unknown): boolean {
   const code = String((error as { code?: unknown } | undefined)?.code);
   const isFailedHandshake = code === "EPROTO" || code.startsWith("ERR_SSL_");
-  return offersNoTls(error) || isFailedHandshake || code === NOT_ADMITTED;
+  return lacksTls(error) || isFailedHandshake || code === NOT_ADMITTED;
 }

@@ -12,7 +12,7 @@ import pg from "pg";
 import { messageOf } from "../errors/index.ts";
 import type { Engine, Tables } from "./database.ts";
 import { nameOf, type PostgresLocation } from "./location.ts";
-import { connectionUrls, mayWorkWithoutTls, offersNoTls } from "./postgres-tls.ts";
+import { connectionUrls, lacksTls, mayWorkWithoutTls } from "./postgres-tls.ts";
 
 const MOST_CONNECTIONS = 10;
 const CONNECT_MS = 5000;
@@ -78,7 +78,7 @@ function poolAt(location: PostgresLocation, max: number): Pool {
     plainUntil = performance.now() + PLAIN_MS;
     return pool.connect().catch((error: unknown) => {
       plainUntil = 0;
-      throw offersNoTls(refusal) ? error : refusal;
+      throw lacksTls(refusal) ? error : refusal;
     });
   };
   return {
@@ -147,7 +147,7 @@ function explain(error: unknown): never {
   if (error instanceof AggregateError) throw error.errors[0];
   if (messageOf(error).includes("client password must be"))
     throw new Error("it needs a password, and the URL has none.");
-  if (offersNoTls(error)) throw new Error("it offers no TLS, which sslmode or PGSSLMODE demands. Turn TLS on there.");
+  if (lacksTls(error)) throw new Error("it offers no TLS, which sslmode or PGSSLMODE demands. Turn TLS on there.");
   if (/self.signed certificate|unable to (verify|get)/i.test(messageOf(error)))
     throw new Error(
       `${messageOf(error)}. Name the file of its certificate's issuer in the URL, with sslrootcert=FILE.`,

@@ -1,7 +1,7 @@
 import type { Socket } from "node:net";
 import { type ErrorCode, ToolrackError } from "../../errors/index.ts";
 import { CROWDED, isCrowded } from "../../json/crowded.ts";
-import { isObject, type JsonObject, nestsDeeperThan, parseJson } from "../../json/value.ts";
+import { isObject, type JsonObject, nestsDeeperThan, oncePer, parseJson } from "../../json/value.ts";
 import { type Signal, Trigger } from "../../upstream/wait.ts";
 import { LIMITS, RateLimited } from "../admission.ts";
 import type { RequestContext } from "../context.ts";
@@ -74,18 +74,16 @@ export function jsonResponse(
   return new Response(json, { status, headers: { "content-type": "application/json", ...headers } });
 }
 
-const signals = new WeakMap<Socket, Signal>();
-
-/** Fires when the client goes away. One for each connection. */
-export function disconnectSignal(c: RequestContext): Signal {
-  const { socket } = c.env.incoming;
-  const known = signals.get(socket);
-  if (known) return known;
+const signalOf = oncePer((socket: Socket): Signal => {
   const gone = new Trigger();
   if (socket.destroyed) gone.abort();
   else socket.once("close", gone.abort);
-  signals.set(socket, gone);
   return gone;
+});
+
+/** Fires when the client goes away. One for each connection. */
+export function disconnectSignal(c: RequestContext): Signal {
+  return signalOf(c.env.incoming.socket);
 }
 
 /** Runs `then` when the response has ended, however it did. */

@@ -6,9 +6,9 @@ import {
 } from "@modelcontextprotocol/server";
 import type { ToolDefinition } from "../../catalog/definition.ts";
 import { ToolrackError, unlessThrown } from "../../errors/index.ts";
-import { isObject, type JsonObject, markValue } from "../../json/value.ts";
+import { isObject, type JsonObject, markValue, oncePer } from "../../json/value.ts";
 import { requireServer } from "../../servers/visibility.ts";
-import { type MirroredParam, mirroredParams, paramHeaders } from "../../upstream/param-headers.ts";
+import { mirroredParams, paramHeaders } from "../../upstream/param-headers.ts";
 import type { Gateway, RequestContext } from "../context.ts";
 import { environmentOf } from "../environment.ts";
 import { onClosed, parseBody, readBytes } from "../http/messages.ts";
@@ -166,7 +166,8 @@ function feed(
 
 const BASE64 = /^=\?base64\?((?:[A-Za-z\d+/]{4})*(?:[A-Za-z\d+/]{2}==|[A-Za-z\d+/]{3}=)?)\?=$/;
 
-const declared = new WeakMap<ToolDefinition, MirroredParam[]>();
+/** Clients mirror nothing for a declaration that the specification forbids. */
+const declaredBy = oncePer(({ inputSchema }: ToolDefinition) => unlessThrown(() => mirroredParams(inputSchema)) ?? []);
 
 /** The `Mcp-Param-` header that is missing or differs from its argument. A proxy in front may have acted on it. */
 function faultyHeader(
@@ -176,9 +177,7 @@ function faultyHeader(
 ): string | undefined {
   const definition = definitionOf(caller, params.name);
   if (!definition || !isObject(params.arguments)) return undefined;
-  // Clients mirror nothing for a declaration that the specification forbids.
-  const mirrored = declared.get(definition) ?? unlessThrown(() => mirroredParams(definition.inputSchema)) ?? [];
-  if (!declared.has(definition)) declared.set(definition, mirrored);
+  const mirrored = declaredBy(definition);
   if (mirrored.length === 0) return undefined;
   const expected = paramHeaders(mirrored, params.arguments);
   return Object.keys(expected).find((name) => decoded(headerOf(name.toLowerCase())) !== decoded(expected[name]));

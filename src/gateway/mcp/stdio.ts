@@ -9,6 +9,7 @@ import {
   type Transport,
 } from "@modelcontextprotocol/server";
 import { serveStdio } from "@modelcontextprotocol/server/stdio";
+import { unlessThrown } from "../../errors/index.ts";
 import { CROWDED, isCrowded } from "../../json/crowded.ts";
 import { asLine } from "../../json/escape.ts";
 import { markText, nestsDeeperThan, unmarkText } from "../../json/value.ts";
@@ -117,22 +118,15 @@ class LineTransport implements Transport {
       const cause = typeof line === "string" ? CROWDED : `is over the limit of ${LIMITS.bodyBytes / 2 ** 20} MiB`;
       return refuse(ProtocolErrorCode.InvalidRequest, `The message ${cause}.`, idAtEdge(line));
     }
-    let value: { id?: unknown } | null;
-    try {
-      value = JSON.parse(markText(line.trim()));
-    } catch {
-      return refuse(ProtocolErrorCode.ParseError, "The line is not JSON.");
-    }
+    const value: { id?: unknown } | null | undefined = unlessThrown(() => JSON.parse(markText(line.trim())));
+    if (value === undefined) return refuse(ProtocolErrorCode.ParseError, "The line is not JSON.");
     const id = typeof value?.id === "object" ? null : value?.id;
     if (nestsDeeperThan(value, LIMITS.bodyDepth)) {
       const message = `The message nests deeper than the limit of ${LIMITS.bodyDepth}.`;
       return refuse(ProtocolErrorCode.InvalidRequest, message, id);
     }
-    try {
-      return parseJSONRPCMessage(value);
-    } catch {
-      return refuse(ProtocolErrorCode.InvalidRequest, "The line is not a JSON-RPC message.", id);
-    }
+    const message = unlessThrown(() => parseJSONRPCMessage(value));
+    return message ?? refuse(ProtocolErrorCode.InvalidRequest, "The line is not a JSON-RPC message.", id);
   }
 }
 

@@ -9,6 +9,7 @@ import type { ToolDefinition } from "../../catalog/definition.ts";
 import { exposedName } from "../../catalog/exposed-name.ts";
 import { ToolrackError, unlessThrown } from "../../errors/index.ts";
 import type { JsonObject } from "../../json/value.ts";
+import { oncePer } from "../../json/value.ts";
 import { READ_TOOL } from "../../outputs/note.ts";
 import { type Exposure, exposureOf } from "../../policy/grant.ts";
 import { visibleCatalogs } from "../../servers/visibility.ts";
@@ -16,7 +17,9 @@ import { traceContextIn } from "../../telemetry/spans.ts";
 import { ServerError } from "../../upstream/requests.ts";
 import { type McpCaller, requireText } from "./caller.ts";
 
-const exposed = new WeakMap<Entry, ToolDefinition>();
+const exposedDefinition = oncePer(
+  ({ server, definition }: Entry): ToolDefinition => ({ ...definition, name: exposedName(server, definition.name) }),
+);
 
 export async function listTools(caller: McpCaller): Promise<ToolDefinition[]> {
   const { runtime, environment, server } = caller;
@@ -75,13 +78,4 @@ export function definitionOf(caller: McpCaller, name: unknown): ToolDefinition |
 
 function nameAt({ server }: McpCaller, name: string): ToolName {
   return server === undefined ? { exposed: name } : { server, name };
-}
-
-function exposedDefinition(entry: Entry): ToolDefinition {
-  const definition = exposed.get(entry) ?? {
-    ...entry.definition,
-    name: exposedName(entry.server, entry.definition.name),
-  };
-  exposed.set(entry, definition);
-  return definition;
 }

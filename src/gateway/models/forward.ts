@@ -6,7 +6,7 @@ import { pipeline } from "node:stream/promises";
 import { createBrotliDecompress, createUnzip } from "node:zlib";
 import type { Dispatcher } from "undici";
 import type { ProviderConfig } from "../../config/model.ts";
-import { ToolrackError } from "../../errors/index.ts";
+import { ToolrackError, unlessThrown } from "../../errors/index.ts";
 import { FAMILIES, type FamilyName, type Headers, headersForAgent, headersForProvider } from "../../llm/families.ts";
 import { createRedactor, REDACTED } from "../../log/redact.ts";
 import { createDispatcher, explainNetworkError } from "../../upstream/http/network.ts";
@@ -101,13 +101,9 @@ async function rewritten(body: Readable, rewrite: (answer: unknown) => object): 
     if (bytes > LIMITS.bodyBytes) throw new Error(`its answer is over ${LIMITS.bodyBytes / 2 ** 20} MiB`);
     chunks.push(chunk);
   }
-  let answer: unknown;
-  try {
-    answer = JSON.parse(Buffer.concat(chunks).toString());
-  } catch {
-    // The parser's own message would quote the answer.
-    throw new Error("its answer is not JSON");
-  }
+  const answer: unknown = unlessThrown(() => JSON.parse(Buffer.concat(chunks).toString()));
+  // The parser's own message would quote the answer.
+  if (answer === undefined) throw new Error("its answer is not JSON");
   return Readable.from([Buffer.from(JSON.stringify(rewrite(answer)))]);
 }
 

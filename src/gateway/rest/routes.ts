@@ -11,7 +11,7 @@ import { type Entry, listed, toolOf } from "../../catalog/catalog.ts";
 import { checkLimit, checkTimeout } from "../../config/options.ts";
 import { ToolrackError } from "../../errors/index.ts";
 import { asLine } from "../../json/escape.ts";
-import { type JsonObject, jsonOf } from "../../json/value.ts";
+import { type JsonObject, jsonOf, oncePer } from "../../json/value.ts";
 import { byCommand } from "../../outputs/note.ts";
 import { exposureOf, type Principal } from "../../policy/grant.ts";
 import { whyNotUse } from "../../policy/policy.ts";
@@ -153,24 +153,15 @@ function nameIn({ tool, exposed, server_id: server, name }: JsonObject): ToolNam
   throw new ToolrackError("usage", 'Name the tool with "server_id" and "name", or with "tool" alone.');
 }
 
-// Each tool is printed and encoded once, so a list is only a copy of bytes.
-const afterComma = new WeakMap<Entry, Buffer<ArrayBuffer>>();
+/** Each tool is printed and encoded once, so a list is only a copy of bytes. */
+const afterComma = oncePer((entry: Entry) => Buffer.from(`,${JSON.stringify(listed(toolOf(entry)))}`));
 
 function entryJson(entry: Entry): Buffer<ArrayBuffer> {
-  return bytesOf(entry).subarray(1);
+  return afterComma(entry).subarray(1);
 }
 
 /** `ending` follows the `tools` member, and closes the object. */
 function toolsJson(entries: readonly Entry[], ending: string): Buffer<ArrayBuffer> {
-  const tools = entries.map((entry, index) => (index === 0 ? entryJson(entry) : bytesOf(entry)));
+  const tools = entries.map((entry, index) => (index === 0 ? entryJson(entry) : afterComma(entry)));
   return Buffer.concat([Buffer.from('{"tools":['), ...tools, Buffer.from(`]${ending}`)]);
-}
-
-function bytesOf(entry: Entry): Buffer<ArrayBuffer> {
-  let bytes = afterComma.get(entry);
-  if (!bytes) {
-    bytes = Buffer.from(`,${JSON.stringify(listed(toolOf(entry)))}`);
-    afterComma.set(entry, bytes);
-  }
-  return bytes;
 }
