@@ -19,7 +19,6 @@ export const ADMIN_PATHS: Readonly<Record<string, object>> = {
   "/key/delete": post("deleteKeys", "Revoke keys, all or none", schemas.DeleteRequest, schemas.DeleteResponse),
   "/key/info": get("getKey", "Show a key's settings", schemas.InfoQuery, schemas.InfoResponse),
   "/key/list": get("listKeys", "List keys", schemas.ListQuery, schemas.ListResponse),
-  "/admin/lock": get("getLock", "Show how the tools differ from the lockfile", z.object({}), operator.LockResponse),
   "/admin/audit": get("listAudit", "List audit rows, newest first", schemas.AuditQuery, schemas.AuditResponse),
   "/admin/approvals": get(
     "listApprovals",
@@ -42,6 +41,7 @@ export const OPERATOR_PATHS: Readonly<Record<string, object>> = {
       responses: responsesOf(operator.ServerView),
     },
   },
+  "/admin/lock": get("getLock", "Show how the tools differ from the lockfile", z.object({}), operator.LockResponse),
   "/admin/tools": get("listAllTools", "List every known tool", z.object({}), operator.ToolsResponse),
   "/admin/access": get("getAccess", "Show what each agent may call", operator.AccessQuery, operator.AccessResponse),
   "/admin/stats": get("getStats", "Count calls over time", operator.StatsQuery, operator.StatsResponse),
