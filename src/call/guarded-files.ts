@@ -180,10 +180,11 @@ class Folder {
 /** What `npx` takes from its working folder, and through which it would run an agent's code in the server's place. */
 function readByNpx({ command, args, cwd = process.cwd() }: StdioServer): string[] {
   if (!/^np[xm](\.cmd)?$/.test(basename(command))) return [];
-  const name = args.find((arg) => /^[@\w]/.test(arg) && arg !== "exec")?.replace(/(?<=.)@.*/, "") ?? ".bin";
+  // Any word that could be the package's name, since an option may take the word after it.
+  const names = args.flatMap((arg) => /^(?:--package=)?((?:@[\w.-]+\/)?\w[\w.-]*)(?:@.*)?$/.exec(arg)?.[1] ?? []);
   const found: string[] = [];
   for (let folder = cwd; folder !== dirname(folder); folder = dirname(folder)) {
-    found.push(join(folder, ".npmrc"), join(folder, "node_modules", ".bin"), join(folder, "node_modules", name));
+    found.push(join(folder, ".npmrc"), ...[".bin", ...names].map((name) => join(folder, "node_modules", name)));
   }
   return found;
 }
