@@ -9,7 +9,7 @@ import type { JsonObject } from "../json/value.ts";
 import type { Reader } from "../outputs/note.ts";
 import type { OutputStore } from "../outputs/store.ts";
 import type { Principal } from "../policy/grant.ts";
-import type { Objection, OfferKind } from "../policy/policy.ts";
+import type { Objection, ResourceOrPrompt } from "../policy/policy.ts";
 import type { Arrival, TraceContext } from "../telemetry/spans.ts";
 import type { ClientChannel } from "../upstream/callers.ts";
 import type { RequestOptions } from "../upstream/requests.ts";
@@ -27,7 +27,7 @@ export type ToolResult = CallToolResult;
 export type CallResult = Partial<ToolResult & ReadResourceResult & GetPromptResult>;
 
 /** `fixed` is one of Toolrack's own tools for a model, such as `search_tools`. */
-export type CallKind = "tool" | "fixed" | OfferKind;
+export type CallKind = "tool" | "fixed" | ResourceOrPrompt;
 
 export interface Call {
   /** Unique in this process. */
@@ -60,11 +60,11 @@ export type Target =
   | { readonly kind: "name"; readonly wanted: Wanted }
   | { readonly kind: "tool"; readonly entry: Entry }
   | { readonly kind: "fixed"; readonly tool: FixedTool }
-  | OfferTarget;
+  | ResourceOrPromptTarget;
 
 /** A request for a server's resources or prompts. Rules and records know it as the tool `SERVER:METHOD`. */
-export interface OfferTarget {
-  readonly kind: OfferKind;
+export interface ResourceOrPromptTarget {
+  readonly kind: ResourceOrPrompt;
   readonly server: string;
   readonly method: string;
   /** For a request that is more than one exchange with the server. */

@@ -3,7 +3,16 @@
 import type { JsonObject } from "../json/value.ts";
 import { NOBODY } from "../policy/grant.ts";
 import { awaitApproval } from "./approval.ts";
-import type { Call, CallEnvironment, CallSettings, Next, OfferTarget, Stage, Target, ToolResult } from "./call.ts";
+import type {
+  Call,
+  CallEnvironment,
+  CallSettings,
+  Next,
+  ResourceOrPromptTarget,
+  Stage,
+  Target,
+  ToolResult,
+} from "./call.ts";
 import { idOf, refusal } from "./call.ts";
 import { takeFixedTool } from "./fixed-tools.ts";
 import { middleware } from "./middleware.ts";
@@ -45,10 +54,10 @@ export function callTool(
 }
 
 /** For resources, prompts and completion. */
-export function callOffer(
+export function callResourceOrPrompt(
   runtime: Runtime,
   environment: CallEnvironment,
-  target: OfferTarget,
+  target: ResourceOrPromptTarget,
   params: JsonObject,
   options: CallSettings,
 ): Promise<JsonObject> {

@@ -10,8 +10,8 @@ import { catalogOf } from "../servers/pool.ts";
 import type { ServerRegistry } from "../servers/registry.ts";
 import {
   LONGEST_NAME_QUOTED,
+  readableServers,
   requireServer,
-  serversOffering,
   visibleCatalogs,
   visibleEntries,
   visibleServers,
@@ -19,7 +19,7 @@ import {
 import { unavailable } from "../upstream/send.ts";
 import type { Supervisor } from "../upstream/supervisor.ts";
 import { waitFor } from "../upstream/wait.ts";
-import { type Call, type CallEnvironment, isList, type OfferTarget, refusal } from "./call.ts";
+import { type Call, type CallEnvironment, isList, type ResourceOrPromptTarget, refusal } from "./call.ts";
 import type { Runtime } from "./runtime.ts";
 
 /** `server:tool` or a bare name, as people write it; the pair; or `server__tool`, as models see it. */
@@ -64,7 +64,7 @@ export function lookUp(call: Lookup): Promise<void> | undefined {
   const { servers } = call.runtime;
   if (call.hasWaited) refresh(call);
   if (target.kind === "fixed") return undefined;
-  if (target.kind !== "name" && target.kind !== "tool") return connectForOffer(call, target);
+  if (target.kind !== "name" && target.kind !== "tool") return connectForReading(call, target);
   const wanted = target.kind === "name" ? target.wanted : pinned(servers, target.entry);
   const instances = visibleServers(servers, call.principal, wanted.server);
   const isReady = ({ connection, isStale }: Supervisor): boolean => !!connection && !(isStale && servers.lock.file);
@@ -176,11 +176,11 @@ async function awaitDefinitions(call: Lookup, wanted: Wanted): Promise<void> {
   if (awaited.some(({ state }) => state === "closed")) await awaitDefinitions(call, wanted);
 }
 
-async function connectForOffer(call: Lookup, { server, kind, method }: OfferTarget): Promise<void> {
+async function connectForReading(call: Lookup, { server, kind, method }: ResourceOrPromptTarget): Promise<void> {
   const { servers } = call.runtime;
   for (let awaited: Supervisor | undefined; ; ) {
     requireServer(servers, call.principal, server);
-    const [seen] = serversOffering(servers, call.principal, kind, server);
+    const [seen] = readableServers(servers, call.principal, kind, server);
     if (!seen) return;
     const instance = isList(method) ? seen : (servers.pools.get(server)?.claim(call.principal) ?? seen);
     if (instance.connection || instance === awaited) return;

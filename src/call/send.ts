@@ -43,7 +43,8 @@ export async function send(call: Call): Promise<JsonObject> {
       const running = { signal: options.signal, onProgress: progressOf(call), timeoutSeconds: options.timeoutSeconds };
       return readResult(await runtime.servers.functionsOf(server).call(name, args, running));
     }
-    if (!instance?.connection) throw instance ? unavailable(instance) : new Error("An offer has no server.");
+    if (!instance?.connection)
+      throw instance ? unavailable(instance) : new Error("A resource or prompt has no server.");
     const sending = requestOptions(call, instance);
     return await (target.send?.(instance, args, sending) ?? converse(instance, target.method, args, sending));
   } catch (error) {

@@ -7,7 +7,7 @@ import { ToolrackError } from "../errors/index.ts";
 import type { JsonObject } from "../json/value.ts";
 import type { Principal } from "../policy/grant.ts";
 import type { Objection } from "../policy/policy.ts";
-import { deny, judge, whyNotUse, whyNotUseOffer } from "../policy/policy.ts";
+import { deny, judge, whyNotRead, whyNotUse } from "../policy/policy.ts";
 import { HIDDEN_CREDENTIAL, holdsHiddenCredential } from "../servers/secrets.ts";
 import { visibleServers } from "../servers/visibility.ts";
 import type { Target } from "./call.ts";
@@ -31,7 +31,7 @@ export function whyNotAuthorized({ servers }: Runtime, principal: Principal, tar
   if (target.kind === "name") return deny("unknown_tool", `${idOf(target)} is not a tool`, []);
   const [instance] = visibleServers(servers, principal, target.server);
   if (!instance) return deny("not_found", `Server ${target.server} has no ${target.kind}s`, []);
-  return whyNotUseOffer(principal, instance.config, target.kind, instance.tools.definitions);
+  return whyNotRead(principal, instance.config, target.kind, instance.tools.definitions);
 }
 
 export function verdictOn(runtime: Runtime, principal: Principal, target: Target, given: unknown): Verdict {

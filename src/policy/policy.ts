@@ -33,8 +33,8 @@ type Bound = Pick<Principal, "grant" | "mode">;
 export const LOCKFILE_SOURCE = "the lockfile";
 
 /** What a server offers besides tools, and the request whose name stands for each in a grant. */
-export const OFFERS = { resource: "resources/read", prompt: "prompts/get" } as const;
-export type OfferKind = keyof typeof OFFERS;
+export const READ_METHODS = { resource: "resources/read", prompt: "prompts/get" } as const;
+export type ResourceOrPrompt = keyof typeof READ_METHODS;
 
 export function deny(code: ErrorCode, reason: string, source: Source): Objection {
   return { effect: "deny", code, reason, source };
@@ -72,16 +72,16 @@ export function whyNotUse({ grant, mode }: Bound, tool: Subject): Objection | un
  * Resources and prompts can give what a closed tool would, so they come only with the whole server, or by name.
  * `tools` are all that the server has. They only read, so plan mode allows them.
  */
-export function whyNotUseOffer(
+export function whyNotRead(
   { grant }: Bound,
   server: ServerConfig,
-  kind: OfferKind,
+  kind: ResourceOrPrompt,
   tools: readonly { readonly name: string }[],
 ): Objection | undefined {
-  const id = toolId(server.name, OFFERS[kind]);
+  const id = toolId(server.name, READ_METHODS[kind]);
   const refuse = (cause: string): Objection =>
     deny("not_granted", `${grant.name} may not use the ${kind}s of server ${server.name}, since ${cause}`, []);
-  const naming = (globs: Globs): string[] => globs.patterns.filter((glob) => namesOffer(glob, server.name, kind));
+  const naming = (globs: Globs): string[] => globs.patterns.filter((glob) => namesKind(glob, server.name, kind));
   // They are granted all together, so a glob that names a single one grants none, and as a denial closes all.
   const names = (globs: Globs): boolean => naming(globs).some((glob) => matchesGlob(glob, id));
   const covers = (globs: Globs): boolean => globs.match(id) !== undefined || naming(globs).length > 0;
@@ -97,7 +97,7 @@ export function whyNotUseOffer(
   }
   if (names(grant.tools)) return undefined;
   const narrows = (globs: Globs): boolean =>
-    globs.patterns.some((glob) => glob.startsWith(`${server.name}:`) && !NAMES_AN_OFFER.test(glob)) ||
+    globs.patterns.some((glob) => glob.startsWith(`${server.name}:`) && !NAMES_RESOURCES_OR_PROMPTS.test(glob)) ||
     tools.some(({ name }) => globs.match(toolId(server.name, name)) !== undefined);
   const isNarrowed =
     tools.some(({ name }) => !isOffered(server, name)) ||
@@ -106,10 +106,10 @@ export function whyNotUseOffer(
   return isNarrowed ? refuse(`the policy narrows that server's tools. ${advice}`) : undefined;
 }
 
-const NAMES_AN_OFFER = /:(resources|prompts)\//;
+const NAMES_RESOURCES_OR_PROMPTS = /:(resources|prompts)\//;
 
 /** `docs:*` covers a server's resources, but only a glob such as `docs:resources/*` names them. */
-function namesOffer(glob: string, server: string, kind: OfferKind): boolean {
+function namesKind(glob: string, server: string, kind: ResourceOrPrompt): boolean {
   const colon = glob.indexOf(":");
   return glob.startsWith(`${kind}s/`, colon + 1) && matchesGlob(glob.slice(0, colon), server);
 }

@@ -4,7 +4,7 @@ import { serverOf, toolId } from "../catalog/definition.ts";
 import type { Path } from "../config/document.ts";
 import { Globs } from "../config/glob.ts";
 import { didYouMean } from "../errors/index.ts";
-import { OFFERS } from "../policy/policy.ts";
+import { READ_METHODS } from "../policy/policy.ts";
 import { withheldNames } from "./pool.ts";
 import type { ServerRegistry } from "./registry.ts";
 
@@ -62,9 +62,9 @@ function unmatched({ config, pools, functions }: ServerRegistry, all: readonly W
       ? [named]
       : [...idsByServer.keys()].filter((one) => globs.mayMatchServer(one));
     if (servers.length === 0 || servers.some((one) => !idsByServer.get(one) || globs.coversServer(one))) continue;
-    const isOfOffers = (one: string): boolean =>
-      Object.values(OFFERS).some((method) => globs.match(toolId(one, method)) === glob);
-    if (/:(resources|prompts)\//.test(glob) && servers.some(isOfOffers)) continue;
+    const coversReading = (one: string): boolean =>
+      Object.values(READ_METHODS).some((method) => globs.match(toolId(one, method)) === glob);
+    if (/:(resources|prompts)\//.test(glob) && servers.some(coversReading)) continue;
     const ids = servers.flatMap((one) => [...(idsByServer.get(one) ?? [])]);
     if ([...ids, ...hosted].some((id) => globs.match(id) !== undefined)) continue;
     if (config.warnings.some((warning) => warning.includes(`"${glob}" matches no`))) continue;

@@ -3,7 +3,7 @@
 import type { Catalog, Entry } from "../catalog/catalog.ts";
 import { didYouMean, ToolrackError } from "../errors/index.ts";
 import type { Principal } from "../policy/grant.ts";
-import { mayReach, mayUse, type OfferKind, whyNotUseOffer } from "../policy/policy.ts";
+import { mayReach, mayUse, type ResourceOrPrompt, whyNotRead } from "../policy/policy.ts";
 import type { Supervisor } from "../upstream/supervisor.ts";
 import { catalogOf } from "./pool.ts";
 import type { ServerRegistry } from "./registry.ts";
@@ -37,14 +37,14 @@ export function visibleEntries(servers: ServerRegistry, principal: Principal, on
 }
 
 /** The caller's instance of each server whose resources, or prompts, they may use. */
-export function serversOffering(
+export function readableServers(
   servers: ServerRegistry,
   principal: Principal,
-  kind: OfferKind,
+  kind: ResourceOrPrompt,
   only?: string,
 ): Supervisor[] {
   return visibleServers(servers, principal, only).filter(
-    ({ config, tools }) => !whyNotUseOffer(principal, config, kind, tools.definitions),
+    ({ config, tools }) => !whyNotRead(principal, config, kind, tools.definitions),
   );
 }
 

@@ -4,7 +4,7 @@ import * as fs from "node:fs";
 import { type AddressInfo, createServer, type ListenOptions } from "node:net";
 import { join } from "node:path";
 import { afterEach, beforeAll, describe, expect, it, onTestFinished, vi } from "vitest";
-import { callOffer } from "../../src/call/pipeline.ts";
+import { callResourceOrPrompt } from "../../src/call/pipeline.ts";
 import { operatorGrant, principalOf } from "../../src/policy/grant.ts";
 import { runCli } from "../support/cli.ts";
 import { serveProcess, testGateway } from "../support/gateway.ts";
@@ -223,7 +223,7 @@ describe("a plan instance", () => {
     expect(await namespaceOf(keys[0])).toBe(first);
     const environment = { principal: () => principalOf(operatorGrant([]), "plan") };
     const params = { uri: `file://${scratch()}/file` };
-    const read = await callOffer(
+    const read = await callResourceOrPrompt(
       gateway.runtime,
       environment,
       { kind: "resource", server: "s", method: "resources/read" },

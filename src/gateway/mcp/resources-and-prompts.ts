@@ -1,14 +1,14 @@
 /** Resources, prompts and completion: what servers offer besides tools. */
 
 import { ProtocolError, ProtocolErrorCode, UriTemplate } from "@modelcontextprotocol/server";
-import type { CallSettings, OfferTarget } from "../../call/call.ts";
+import type { CallSettings, ResourceOrPromptTarget } from "../../call/call.ts";
 import { list, PATIENCE_SECONDS } from "../../call/listing.ts";
-import { callOffer } from "../../call/pipeline.ts";
+import { callResourceOrPrompt } from "../../call/pipeline.ts";
 import { exposedName, prefixOf } from "../../catalog/exposed-name.ts";
 import { ToolrackError, unlessThrown } from "../../errors/index.ts";
 import { isObject, type JsonObject } from "../../json/value.ts";
 import type { Logger } from "../../log/logger.ts";
-import { LONGEST_NAME_QUOTED, serversOffering, visibleServers } from "../../servers/visibility.ts";
+import { LONGEST_NAME_QUOTED, readableServers, visibleServers } from "../../servers/visibility.ts";
 import type { RequestOptions } from "../../upstream/requests.ts";
 import { readPages } from "../../upstream/send.ts";
 import type { Supervisor } from "../../upstream/supervisor.ts";
@@ -66,7 +66,7 @@ export async function complete(
       : { server: await findResource(caller, requireText(ref.uri, "ref.uri"), options) };
   const params = { ref: { ...ref, ...renamed }, argument, context };
   const target = { kind, server, method: "completion/complete" } as const;
-  return callOffer(caller.runtime, caller.environment, target, params, options).catch((error) => {
+  return callResourceOrPrompt(caller.runtime, caller.environment, target, params, options).catch((error) => {
     const hasNone =
       visibleServers(caller.runtime.servers, caller.environment.principal(), server)[0]?.profile?.capabilities
         .completions === undefined;
@@ -122,7 +122,7 @@ async function findPrompt(caller: McpCaller, wanted: string, options: CallSettin
 
 async function serversWith({ runtime, environment }: McpCaller, { kind }: Kind): Promise<string[]> {
   await list(runtime, environment, { patienceSeconds: PATIENCE_SECONDS });
-  return serversOffering(runtime.servers, environment.principal(), kind)
+  return readableServers(runtime.servers, environment.principal(), kind)
     .filter(({ profile }) => profile?.capabilities[`${kind}s`])
     .map(({ config }) => config.name);
 }
@@ -134,7 +134,7 @@ async function lookUp(
   kind: Kind,
   { signal }: CallSettings,
 ): Promise<JsonObject[]> {
-  const [instance] = serversOffering(runtime.servers, environment.principal(), kind.kind, server);
+  const [instance] = readableServers(runtime.servers, environment.principal(), kind.kind, server);
   if (!instance) return [];
   const patience = { signal, timeoutSeconds: PATIENCE_SECONDS };
   if (!instance.connection) await waitFor(instance.settle(), { signal });
@@ -147,11 +147,13 @@ async function itemsOf(
   kind: Kind,
   { signal, atMostSeconds }: CallSettings,
 ): Promise<JsonObject[]> {
-  const send: OfferTarget["send"] = async (instance, _, { timeoutSeconds }) => ({
+  const send: ResourceOrPromptTarget["send"] = async (instance, _, { timeoutSeconds }) => ({
     [kind.field]: await readItems(instance, kind, { signal, timeoutSeconds }, runtime.log),
   });
   const target = { kind: kind.kind, server, method: kind.method, send };
-  return (await callOffer(runtime, environment, target, {}, { signal, atMostSeconds }))[kind.field] as JsonObject[];
+  return (await callResourceOrPrompt(runtime, environment, target, {}, { signal, atMostSeconds }))[
+    kind.field
+  ] as JsonObject[];
 }
 
 async function readItems({ connection }: Supervisor, kind: Kind, options: RequestOptions, log: Logger) {
@@ -160,9 +162,9 @@ async function readItems({ connection }: Supervisor, kind: Kind, options: Reques
 }
 
 /** It is cut only where the caller has the tool that reads the rest. */
-function readCut(caller: McpCaller, target: OfferTarget, params: JsonObject, options: CallSettings) {
+function readCut(caller: McpCaller, target: ResourceOrPromptTarget, params: JsonObject, options: CallSettings) {
   const { maxOutputChars } = exposureAt(caller);
-  return callOffer(caller.runtime, caller.environment, target, params, { ...options, maxOutputChars });
+  return callResourceOrPrompt(caller.runtime, caller.environment, target, params, { ...options, maxOutputChars });
 }
 
 function fitsTemplate(uri: string, template: string): boolean {

@@ -13,8 +13,8 @@ import {
 } from "@modelcontextprotocol/server";
 import { ToolrackError } from "../../errors/index.ts";
 import { isObject, type JsonObject, markValue, reviveMarks } from "../../json/value.ts";
-import type { OfferKind } from "../../policy/policy.ts";
-import { serversOffering, visibleServers } from "../../servers/visibility.ts";
+import type { ResourceOrPrompt } from "../../policy/policy.ts";
+import { readableServers, visibleServers } from "../../servers/visibility.ts";
 import { CLIENT_INFO } from "../../upstream/link.ts";
 import type { Supervisor } from "../../upstream/supervisor.ts";
 import { asProtocolError, type McpCaller, requireText } from "./caller.ts";
@@ -80,8 +80,8 @@ export type Handshake = Pick<ServerOptions, "capabilities" | "instructions">;
 /** What a handshake tells the client. At `/mcp/SERVER` it follows the server, which is started unless cached. */
 export async function handshakeAt({ runtime, environment, server }: McpCaller): Promise<Handshake> {
   if (server === undefined) return { capabilities: EVERYTHING };
-  const openNow = (kind: OfferKind): Supervisor | undefined =>
-    serversOffering(runtime.servers, environment.principal(), kind, server)[0];
+  const openNow = (kind: ResourceOrPrompt): Supervisor | undefined =>
+    readableServers(runtime.servers, environment.principal(), kind, server)[0];
   const [instance] = visibleServers(runtime.servers, environment.principal(), server);
   if (!instance) return { capabilities: TOOLS_ONLY };
   if (!instance.remembered) await instance.settle();

@@ -1,11 +1,11 @@
-import type { OfferTarget } from "../../call/call.ts";
+import type { ResourceOrPromptTarget } from "../../call/call.ts";
 import { fixedTools, shownUpFront } from "../../call/fixed-tools.ts";
-import { callOffer } from "../../call/pipeline.ts";
+import { callResourceOrPrompt } from "../../call/pipeline.ts";
 import type { Entry } from "../../catalog/catalog.ts";
 import { ToolrackError } from "../../errors/index.ts";
 import type { JsonObject } from "../../json/value.ts";
 import type { Notice } from "../../servers/registry.ts";
-import { serversOffering, visibleEntries } from "../../servers/visibility.ts";
+import { readableServers, visibleEntries } from "../../servers/visibility.ts";
 import { unavailable } from "../../upstream/send.ts";
 import type { Supervisor } from "../../upstream/supervisor.ts";
 import type { McpCaller } from "./caller.ts";
@@ -52,7 +52,7 @@ export class Watch {
   async subscribe(uri: string, signal?: AbortSignal): Promise<void> {
     const { runtime, environment } = this.#caller;
     const server = await findResource(this.#caller, uri, { signal });
-    const send: OfferTarget["send"] = async (instance, params, sending) => {
+    const send: ResourceOrPromptTarget["send"] = async (instance, params, sending) => {
       if (!instance.connection) throw unavailable(instance);
       const release = await instance.subscriptions.hold(
         instance.connection,
@@ -68,7 +68,7 @@ export class Watch {
       return {};
     };
     const target = { kind: "resource", server, method: "resources/subscribe", send } as const;
-    await callOffer(runtime, environment, target, { uri }, { signal });
+    await callResourceOrPrompt(runtime, environment, target, { uri }, { signal });
   }
 
   unsubscribe(uri: string): void {
@@ -97,7 +97,7 @@ export class Watch {
     const principal = this.#principal();
     if (!principal || (this.#caller.server ?? server) !== server) return;
     const kind = method.startsWith("notifications/prompts/") ? "prompt" : "resource";
-    const [instance] = serversOffering(this.#caller.runtime.servers, principal, kind, server);
+    const [instance] = readableServers(this.#caller.runtime.servers, principal, kind, server);
     if (!instance || instance.owner !== owner) return;
     if (LIST_CHANGES.includes(method)) this.#tell(method);
     else if (method === UPDATED && this.#subscribed.get(String(params.uri))?.instance.config.name === server) {
@@ -126,7 +126,7 @@ export class Watch {
       .map(({ definition }) => definition.name)
       .join();
     const [withResources = [], withPrompts = []] = (["resource", "prompt"] as const).map((kind) =>
-      serversOffering(runtime.servers, principal, kind, server).filter(
+      readableServers(runtime.servers, principal, kind, server).filter(
         ({ profile }) => profile?.capabilities[`${kind}s`],
       ),
     );
