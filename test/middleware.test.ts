@@ -162,6 +162,46 @@ describe("middleware", () => {
     expect(records).toMatchObject([{ decision: "deny", outcome: "middleware_failed" }]);
   });
 
+  it("leaves a refusal in the record when it answers in its place", async () => {
+    const { rack, agent, records } = await rackWith({ rules: [{ tools: ["p:echo"], when: "true", effect: "deny" }] });
+    rack.use((_, next) => next().catch(() => says("fallback")));
+    expect(textOf(await agent.call("p:echo"))).toBe("fallback");
+    expect(records).toMatchObject([
+      { decision: "deny", outcome: "rule_denied", reason: expect.stringContaining("rule 1") },
+    ]);
+  });
+
+  it("gives each caller a copy of an answer that it keeps", async () => {
+    const { rack, agent } = await rackWith();
+    const kept = says("cached");
+    rack.use(() => kept);
+    (await agent.call("p:echo")).content[0].text = "spoiled";
+    expect(textOf(await agent.call("p:echo"))).toBe("cached");
+  });
+
+  it("sends the arguments as they were when the call was made", async () => {
+    const { rack, agent, sent } = await rackWith();
+    rack.use((_, next) => next());
+    const args = { n: 1 };
+    const calling = agent.call("p:echo", args);
+    args.n = 2;
+    await calling;
+    expect(sent()).toEqual([{ n: 1 }]);
+  });
+
+  it("has a deadline, and hides from no caller that the tool may have run", async () => {
+    const { rack, agent, sent } = await rackWith();
+    rack.use(async (call, next) => (call.args.stall ? next().then(() => new Promise(() => {})) : next()));
+    await expect(agent.call("p:echo", { stall: true }, { timeoutSeconds: 1 })).rejects.toMatchObject({
+      code: "timeout",
+      message: expect.stringContaining("may have run"),
+    });
+    const hanging = agent.call("p:hang").catch(({ code }) => code);
+    await expect.poll(sent).toHaveLength(2);
+    await rack.close();
+    expect(await hanging).toBe("connection_lost");
+  });
+
   it("holds up neither a caller who gives up nor a rack that closes", async () => {
     const { rack, agent } = await rackWith();
     const signals = [];
@@ -244,6 +284,22 @@ export default async (call, next) => ({ ...(await next()), _meta: { by: \`${tag}
     writeFileSync(join(cwd, "conf/trace.mjs"), "export default 1;");
     await expect.poll(async () => (await admin("/admin/servers")).json.warnings[0]).toContain("is no function");
     expect(await tag()).toBe("two tool p:echo key ci");
+  });
+
+  it("has what it imports guarded, and neither spoils a command's output nor keeps it running", async () => {
+    const cwd = scratch({
+      "toolrack.json": { servers: { p: puppet() }, agents: { a: { tools: ["*"] } }, middleware: ["mw.mjs"] },
+      "mw.mjs": 'export { default } from "./lib/trace.mjs";',
+      "lib/trace.mjs":
+        'import "../deep.mjs"; export default (call, next) => { console.log("traced"); return next(); };',
+      "deep.mjs": "setInterval(() => {}, 1000);",
+    });
+    const { code, stdout, stderr } = await runCli(["call", "p:echo", "--json"], { cwd });
+    expect([code, JSON.parse(stdout), stderr]).toEqual([0, says("{}"), "traced\n"]);
+    const refused = await runCli(["explain", "p:echo", "--agent", "a", "--args", '{"path":"deep.mjs"}', "--json"], {
+      cwd,
+    });
+    expect(JSON.parse(refused.stdout).code).toBe("guarded_file");
   });
 
   it("stops a gateway from starting, and a call from running, when it cannot be loaded", async () => {

@@ -102,6 +102,34 @@ it("judges a resource's address by a rule that names its request", async () => {
   await expect(client.readResource({ uri: "demo://resource/dynamic/text/2" })).rejects.toThrow("denied by rule 1");
 });
 
+it("leaves resources that are granted by name to the rules that name them, in calls and in explain", async () => {
+  const { key, url, gateway } = await testGateway({
+    servers: { e: referenceServer("everything") },
+    agents: { a: { tools: ["e:*", "e:resources/*"] } },
+    rules: [{ tools: ["e:*"], when: "args.message == 'bad'", effect: "deny" }],
+  });
+  const { client } = await mcpClient("older", { url: `${url}/mcp`, key: await key({ agent: "a" }) });
+  expect((await client.readResource({ uri: "demo://resource/dynamic/text/1" })).contents).toHaveLength(1);
+  await expect(client.getPrompt({ name: "e__simple-prompt" })).rejects.toThrow("narrows");
+  const principal = principalOf(grantAtGateway(gateway.runtime.config, "a"), "plan");
+  const decisionOn = async (id: string) => (await explain(gateway.runtime, principal, id, undefined)).decision;
+  expect([await decisionOn("e:resources/read"), await decisionOn("e:prompts/get")]).toEqual(["allow", "deny"]);
+});
+
+it("limits and audits a request for a resource or a prompt that no server has", async () => {
+  const { key, url, admin } = await testGateway({ servers: { p: puppet() } });
+  const mine = await key({ rpm_limit: 2, object_permission: { mcp_servers: ["p"] } });
+  const { client } = await mcpClient("older", { url: `${url}/mcp`, key: mine });
+  await expect(client.readResource({ uri: "no://such" })).rejects.toMatchObject({ data: { uri: "no://such" } });
+  await expect(client.getPrompt({ name: "p__none" })).rejects.toThrow("is not a prompt");
+  await expect(client.readResource({ uri: "no://such" })).rejects.toThrow("requests a minute");
+  expect((await admin("/admin/audit")).json.rows.map(({ tool, outcome }) => `${tool} ${outcome}`)).toEqual([
+    "resources/read rate_limited",
+    "prompts/get not_found",
+    "resources/read not_found",
+  ]);
+});
+
 it("gives one answer in a list, a call, explain and the console's grid", async () => {
   const names = ["read", "write", "drop"];
   const entry = { ...puppet({ tools: names.map((name) => ({ name, inputSchema: {} })) }), plan_tools: ["read"] };

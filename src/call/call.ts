@@ -49,6 +49,8 @@ export interface Call {
   /** True once it has passed every check, and false while it waits for approval. */
   isAllowed: boolean | undefined;
   traceContext: TraceContext | undefined;
+  /** A refusal that middleware caught and answered for. The record still tells of it. */
+  overruled: unknown;
   /** The result before it was cut, whose size the record gives. */
   uncut: JsonObject | undefined;
   /** Gives up the place that the call takes among its key's. The first stage calls it at the end. */
@@ -65,8 +67,11 @@ export type Target =
 /** A request for a server's resources or prompts. Rules and records know it as the tool `SERVER:METHOD`. */
 export interface ResourceOrPromptTarget {
   readonly kind: ResourceOrPrompt;
+  /** Empty until `locate` has found it. */
   readonly server: string;
   readonly method: string;
+  /** For a URI or a name that does not say its server. It may ask servers, so it runs once the call is admitted. */
+  readonly locate?: () => Promise<{ server: string; params?: JsonObject }>;
   /** For a request that is more than one exchange with the server. */
   readonly send?: (instance: Supervisor, params: JsonObject, options: RequestOptions) => Promise<JsonObject>;
 }
@@ -113,14 +118,18 @@ export interface CallSettings {
 export function idOf(target: Target): string {
   if (target.kind === "tool") return target.entry.id;
   if (target.kind === "fixed") return target.tool.definition.name;
-  if (target.kind !== "name") return toolId(target.server, target.method);
+  if (target.kind !== "name") return target.server ? toolId(target.server, target.method) : target.method;
   const { server, name } = target.wanted;
   return server === undefined ? name : toolId(server, name);
 }
 
 export function serverNameOf(target: Target): string | undefined {
   if (target.kind === "tool") return target.entry.server;
-  return target.kind === "fixed" ? undefined : target.kind === "name" ? target.wanted.server : target.server;
+  return target.kind === "fixed"
+    ? undefined
+    : target.kind === "name"
+      ? target.wanted.server
+      : target.server || undefined;
 }
 
 /** A list changes nothing in a server and takes no arguments, so it needs no instance of the caller's own and no rule. */

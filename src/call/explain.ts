@@ -6,12 +6,20 @@ import type { ErrorCode } from "../errors/index.ts";
 import { ToolrackError } from "../errors/index.ts";
 import { lockfilePath } from "../lock/file.ts";
 import type { Principal, Source } from "../policy/grant.ts";
-import { hasPlanSandbox, LOCKFILE_SOURCE, mayUse, sourceOfGrant, subjectOf } from "../policy/policy.ts";
-import type { Target } from "./call.ts";
+import {
+  hasPlanSandbox,
+  LOCKFILE_SOURCE,
+  READ_METHODS,
+  sourceOfGrant,
+  subjectOf,
+  withRulesFor,
+} from "../policy/policy.ts";
+import type { ResourceOrPromptTarget, Target } from "./call.ts";
+import { idOf } from "./call.ts";
 import type { ToolName } from "./resolve.ts";
 import { lookUp, lookupOf } from "./resolve.ts";
 import type { Runtime } from "./runtime.ts";
-import { verdictOn } from "./verdict.ts";
+import { verdictOn, whyNotAuthorized } from "./verdict.ts";
 
 export interface Explanation {
   readonly tool: string;
@@ -33,6 +41,18 @@ export async function explain(
 ): Promise<Explanation> {
   const call = lookupOf(runtime, { principal: () => principal }, tool);
   const { wanted } = call;
+  const kind = (["resource", "prompt"] as const).find((one) => READ_METHODS[one] === wanted.name);
+  if (kind && wanted.server !== undefined) {
+    const target = { kind, server: wanted.server, method: wanted.name };
+    await lookUp({ ...call, target });
+    return explainFor(
+      runtime,
+      principal,
+      { id: idOf(target), server: target.server, allowedInPlan: true, definition: ANY_TOOL },
+      args,
+      target,
+    );
+  }
   try {
     await lookUp(call);
     return explainFor(runtime, principal, (call.target as Extract<Target, { kind: "tool" }>).entry, args);
@@ -51,7 +71,13 @@ export async function explain(
 
 const ANY_TOOL: ToolDefinition = { name: "", inputSchema: { type: "object" } };
 
-export function explainFor(runtime: Runtime, principal: Principal, tool: Entry, args?: unknown): Explanation {
+export function explainFor(
+  runtime: Runtime,
+  principal: Principal,
+  tool: Entry,
+  args?: unknown,
+  reading?: ResourceOrPromptTarget,
+): Explanation {
   const { config } = runtime;
   const { grant, mode } = principal;
   const says = (decision: Explanation["decision"], reason: string, source: Source, code?: ErrorCode): Explanation => ({
@@ -65,14 +91,15 @@ export function explainFor(runtime: Runtime, principal: Principal, tool: Entry, 
         : (source === LOCKFILE_SOURCE && lockfilePath(config)) || source,
   });
 
-  const conditional = grant.rules.find(({ tools, when }) => when !== undefined && tools.match(tool.id) !== undefined);
-  if (args === undefined && conditional && mayUse(principal, tool)) {
+  const target = reading ?? { kind: "tool", entry: args === undefined ? { ...tool, definition: ANY_TOOL } : tool };
+  const { rules } = reading ? withRulesFor(principal, reading.server, reading.kind).grant : grant;
+  const conditional = rules.find(({ tools, when }) => when !== undefined && tools.match(tool.id) !== undefined);
+  if (args === undefined && conditional && !whyNotAuthorized(runtime, principal, target)) {
     const { index, effect, reason } = conditional;
     const text = `rule ${index + 1} may ${effect} a call to ${tool.id}, by its condition${reason ? `: ${reason}` : ""}`;
     return says("depends", text, ["rules", index]);
   }
-  const entry = args === undefined ? { ...tool, definition: ANY_TOOL } : tool;
-  const { objection } = verdictOn(runtime, principal, { kind: "tool", entry }, args ?? {});
+  const { objection } = verdictOn(runtime, principal, target, args ?? {});
   if (objection) {
     return says(
       objection.effect,
@@ -84,7 +111,7 @@ export function explainFor(runtime: Runtime, principal: Principal, tool: Entry, 
 
   const allowed = `${grant.name} may call ${tool.id} in ${mode} mode`;
   const server = config.servers.get(tool.server);
-  if (mode === "act" || !server) return says("allow", allowed, sourceOfGrant(grant, tool));
+  if (mode === "act" || !server || reading) return says("allow", allowed, sourceOfGrant(grant, tool));
   if (!hasPlanSandbox(server))
     return says("allow", allowed, ["servers", tool.server, server.readOnly ? "read_only" : "plan_tools"]);
   const confined = `${allowed}, in a sandbox where it can write nothing and has no network`;

@@ -112,13 +112,11 @@ export function isFixedTool(name: string, exposure: Exposure): boolean {
 
 /** Gives a call the fixed tool that it names, if its caller is offered one. `call_tool` becomes the call that it names, and so is counted and recorded once. */
 export function takeFixedTool(call: Call): void {
-  const { runtime, principal, target, options } = call;
+  const { runtime, principal, target } = call;
   if (target.kind !== "name" || !target.wanted.isExposed || target.wanted.server !== undefined) return;
-  const exposure = exposureOf(runtime.config, principal.grant);
-  const maxOutputChars = options.maxOutputChars || exposure.maxOutputChars;
-  const tool = fixedTools({ ...exposure, maxOutputChars }).find(
-    ({ definition }) => definition.name === target.wanted.name,
-  );
+  // One call may have had a limit of its own, so the reading tool is there whatever the config says.
+  const exposure = { ...exposureOf(runtime.config, principal.grant), maxOutputChars: 1 };
+  const tool = fixedTools(exposure).find(({ definition }) => definition.name === target.wanted.name);
   if (!tool) return;
   call.target = { kind: "fixed", tool };
   call.args = withoutNulls(call.args);

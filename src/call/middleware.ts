@@ -3,11 +3,13 @@
 import { pathToFileURL } from "node:url";
 import { asSent } from "../catalog/json-arguments.ts";
 import type { Config, Mode } from "../config/model.ts";
+import { DEFAULT_TIMEOUT_SECONDS } from "../config/model.ts";
+import type { ErrorCode } from "../errors/index.ts";
 import { messageOf, ToolrackError } from "../errors/index.ts";
-import { isObject, type JsonObject, nestsDeeperThan } from "../json/value.ts";
+import { isObject, type JsonObject, mapLeaves, nestsDeeperThan } from "../json/value.ts";
 import { createRedactor } from "../log/redact.ts";
 import { MAX_MESSAGE_DEPTH } from "../upstream/lines.ts";
-import { waitFor } from "../upstream/wait.ts";
+import { Trigger, waitFor } from "../upstream/wait.ts";
 import { type Call, type CallKind, type CallResult, idOf, type Next, serverNameOf } from "./call.ts";
 import { withoutCredentials } from "./shape.ts";
 
@@ -27,7 +29,7 @@ export interface MiddlewareCall {
     readonly keyId: string | undefined;
   };
   readonly mode: Mode;
-  /** Fires when the caller gives up, the rack closes, or the call has been answered. */
+  /** Fires when the caller gives up, the rack closes, time runs out, or the call has been answered. */
   readonly signal: AbortSignal;
 }
 
@@ -48,75 +50,126 @@ const RESULT_LISTS: Readonly<Record<string, string>> = {
 
 export function middleware(call: Call, next: Next): Promise<JsonObject> {
   const { config, middleware: added } = call.runtime;
-  return config.middleware.length === 0 && added.length === 0 ? next(call) : runChain(call, next);
+  return config.middleware.length === 0 && added.length === 0 ? next(call) : new Chain(call, next).run();
 }
 
-async function runChain(call: Call, rest: Next): Promise<JsonObject> {
-  const { runtime, options } = call;
-  const chain = [...(await loadMiddleware(runtime.config)), ...runtime.middleware];
-  const stop = new AbortController();
-  const giveUp = (): void => stop.abort();
-  for (const signal of [options.signal, runtime.closing]) signal?.addEventListener("abort", giveUp);
-  if (options.signal?.aborted || runtime.closing.aborted) giveUp();
-  call.options = { ...options, signal: stop.signal };
-
-  const facts = factsOf(call, stop.signal);
+/** One call on its way through the middleware. */
+class Chain {
+  readonly #call: Call;
+  readonly #rest: Next;
+  readonly #facts: Omit<MiddlewareCall, "args">;
+  /** Ends the middleware's part of the call, with the error that the caller then gets. */
+  readonly #ended = new AbortController();
+  /** Ends the rest of the pipeline, so that nothing runs on after the call's record. */
+  readonly #stopRest = new Trigger();
   /** What the pipeline or an inner middleware threw, which an outer one passes on and is not blamed for. */
-  const passedOn = new WeakSet<object>();
-  let inner: Promise<JsonObject> | undefined;
-  const failure = (cause: string): ToolrackError => {
-    const fate = call.isAllowed ? "The tool may have run; it was not called again." : "Nothing was called.";
-    return new ToolrackError(
-      "middleware_failed",
-      `${facts.tool}: middleware ${runtime.redact(cause).replace(/\.?$/, ".")} ${fate}`,
-    );
-  };
+  readonly #passedOn = new WeakSet<object>();
+  #steps: readonly Middleware[] = [];
+  #inner: Promise<JsonObject> | undefined;
+  #deadline: NodeJS.Timeout | undefined;
 
-  async function runFrom(index: number, given: unknown): Promise<JsonObject> {
-    const step = chain[index];
-    const args = frozenCopy(given, facts.tool);
-    if (stop.signal.aborted) throw new ToolrackError("aborted", "aborted before it was sent");
-    if (!step) {
-      Object.assign(call, { args, hasWaited: true });
-      inner = rest(call);
-      return withoutCredentials(call, await inner);
+  constructor(call: Call, rest: Next) {
+    this.#call = call;
+    this.#rest = rest;
+    this.#facts = factsOf(call, this.#ended.signal);
+  }
+
+  async run(): Promise<JsonObject> {
+    const call = this.#call;
+    const { runtime, options } = call;
+    const args = frozenCopy(call.args, this.#facts.tool);
+    const onClose = (): void => this.#end("rack_closed", "the rack was closed");
+    const onAbort = (): void => {
+      this.#stopRest.abort();
+      this.#end("aborted", "aborted by the caller");
+    };
+    runtime.closing.addEventListener("abort", onClose);
+    options.signal?.addEventListener("abort", onAbort);
+    if (options.signal?.aborted) onAbort();
+    call.options = { ...options, signal: this.#stopRest };
+    const { signal } = this.#ended;
+    try {
+      this.#steps = [...(await loadMiddleware(runtime.config)), ...runtime.middleware];
+      this.#startClock();
+      const result = await waitFor(this.#runFrom(0, args), { signal });
+      call.isAllowed = call.overruled === undefined;
+      return result;
+    } catch (error) {
+      if (!signal.aborted) throw error;
+      // The rest of the pipeline ends for the same cause, and knows best what became of the call.
+      await this.#inner;
+      throw signal.reason;
+    } finally {
+      onAbort();
+      clearTimeout(this.#deadline);
+      runtime.closing.removeEventListener("abort", onClose);
+      options.signal?.removeEventListener("abort", onAbort);
     }
+  }
+
+  async #runFrom(index: number, args: JsonObject): Promise<JsonObject> {
+    this.#ended.signal.throwIfAborted();
+    const step = this.#steps[index];
+    if (!step) return this.#runRest(args);
     let mayGoOn = true;
-    const next: MiddlewareNext = (changes) => {
+    const goOn: MiddlewareNext = async (changes) => {
       const misuse = mayGoOn ? whyNoChanges(changes) : "called next() again, and a call is never sent twice";
-      const going = misuse ? Promise.reject(failure(misuse)) : runFrom(index + 1, changes?.args ?? args);
       mayGoOn = false;
-      going.catch((error) => passedOn.add(Object(error)));
+      if (misuse) throw this.#error("middleware_failed", `middleware ${misuse}`);
+      return this.#runFrom(index + 1, changes?.args ? frozenCopy(changes.args, this.#facts.tool) : args);
+    };
+    const next: MiddlewareNext = (changes) => {
+      const going = goOn(changes);
+      going.catch((error) => this.#passedOn.add(Object(error)));
       return going;
     };
     let result: unknown;
     try {
-      result = await step(Object.freeze({ ...facts, args }), next);
+      result = await step(Object.freeze({ ...this.#facts, args }), next);
     } catch (error) {
-      if (passedOn.has(Object(error))) throw error;
-      runtime.log.warn({ tool: facts.tool, cause: (error as Error)?.stack ?? String(error) }, "middleware threw");
-      throw failure(`failed: ${messageOf(error)}`);
+      if (this.#passedOn.has(Object(error))) throw error;
+      const cause = (error as Error)?.stack ?? String(error);
+      this.#call.runtime.log.warn({ tool: this.#facts.tool, cause }, "middleware threw");
+      throw this.#error("middleware_failed", `middleware failed: ${messageOf(error)}`);
     } finally {
       mayGoOn = false;
     }
-    const fault = whyNoResult(call, result);
-    if (fault) throw failure(fault);
-    return result as JsonObject;
+    const fault = whyNoResult(this.#call, result);
+    if (fault) throw this.#error("middleware_failed", `middleware ${fault}`);
+    // A cache returns one object to many callers, and may change it meanwhile.
+    return mapLeaves(result, (leaf) => leaf) as JsonObject;
   }
 
-  try {
-    const result = await waitFor(runFrom(0, call.args), { signal: stop.signal });
-    call.isAllowed = true;
-    return result;
-  } catch (error) {
-    // The rest of the pipeline ends at the same signal, and knows whether the tool may have run.
-    if (stop.signal.aborted) await inner;
-    if (stop.signal.aborted) runtime.requireOpen();
-    throw error;
-  } finally {
-    // What middleware began and did not wait for must not run on after the call's record.
-    giveUp();
-    for (const signal of [options.signal, runtime.closing]) signal?.removeEventListener("abort", giveUp);
+  async #runRest(args: JsonObject): Promise<JsonObject> {
+    const call = Object.assign(this.#call, { args, hasWaited: true });
+    clearTimeout(this.#deadline);
+    try {
+      this.#inner = this.#rest(call);
+      return withoutCredentials(call, await this.#inner);
+    } catch (error) {
+      if (!call.isAllowed) call.overruled = error;
+      throw error;
+    } finally {
+      if (!this.#ended.signal.aborted) this.#startClock();
+    }
+  }
+
+  /** Middleware gets the tool's own deadline before the rest of the call, and once more after it. */
+  #startClock(): void {
+    const { runtime, options } = this.#call;
+    const configured = runtime.config.servers.get(this.#facts.server ?? "")?.timeoutSeconds ?? DEFAULT_TIMEOUT_SECONDS;
+    const seconds = Math.min(options.timeoutSeconds ?? configured, options.atMostSeconds ?? Number.POSITIVE_INFINITY);
+    this.#deadline = setTimeout(() => this.#end("timeout", `middleware timed out after ${seconds} s`), seconds * 1000);
+  }
+
+  #end(code: ErrorCode, cause: string): void {
+    if (!this.#ended.signal.aborted) this.#ended.abort(this.#error(code, cause));
+  }
+
+  #error(code: ErrorCode, cause: string): ToolrackError {
+    const { isAllowed, runtime } = this.#call;
+    const fate = isAllowed ? "The tool may have run; it was not called again." : "Nothing was called.";
+    return new ToolrackError(code, `${this.#facts.tool}: ${runtime.redact(cause).replace(/\.?$/, ".")} ${fate}`);
   }
 }
 
@@ -154,8 +207,11 @@ function whyNoResult({ target }: Call, result: unknown): string | undefined {
   if (!isObject(result)) return "returned no result. Return what next() gives, or a result of its own";
   if (nestsDeeperThan(result, MAX_MESSAGE_DEPTH)) return "returned a result that nests too deep, or holds itself";
   const list = RESULT_LISTS["method" in target ? target.method : "tools/call"];
-  const isWhole = list === undefined || Array.isArray(result[list]) || result.resultType === "input_required";
-  return isWhole ? undefined : `returned a result with no "${list}" list`;
+  const isWhole =
+    list === undefined ||
+    (Array.isArray(result[list]) && result[list].every(isObject)) ||
+    result.resultType === "input_required";
+  return isWhole ? undefined : `returned a result with no "${list}" list of objects`;
 }
 
 const loaded = new WeakMap<Config, Promise<Middleware[]>>();

@@ -85,6 +85,7 @@ function newCall(
     approved: undefined,
     isAllowed: undefined,
     traceContext: undefined,
+    overruled: undefined,
     uncut: undefined,
     leave: undefined,
   };
@@ -109,6 +110,13 @@ function admit(call: Call, next: Next): Promise<JsonObject> {
 }
 
 function resolve(call: Call, next: Next): Promise<JsonObject> {
+  const { target } = call;
+  if ("locate" in target && target.locate) {
+    return target.locate().then(({ server, params = call.args }) => {
+      Object.assign(call, { target: { ...target, server, locate: undefined }, args: params, hasWaited: true });
+      return resolve(call, next);
+    });
+  }
   takeFixedTool(call);
   const looking = lookUp(call);
   return looking ? looking.then(() => next(call)) : next(call);

@@ -52,10 +52,13 @@ export async function record(call: Call, next: Next): Promise<JsonObject> {
   let summary: CallSummary | undefined;
   try {
     const result = await next(call);
-    summary = summaryOf(call, result.isError ? "tool_error" : "ok", undefined, call.uncut ?? result);
+    const ending = result.isError ? "tool_error" : "ok";
+    summary = call.overruled
+      ? failureOf(call, call.overruled)
+      : summaryOf(call, ending, undefined, call.uncut ?? result);
     return result;
   } catch (error) {
-    summary = summaryOf(call, error instanceof ToolrackError ? error.code : "internal", messageOf(error));
+    summary = failureOf(call, error);
     throw error;
   } finally {
     call.leave?.();
@@ -65,6 +68,10 @@ export async function record(call: Call, next: Next): Promise<JsonObject> {
       environment.record?.(summary);
     }
   }
+}
+
+function failureOf(call: Call, error: unknown): CallSummary {
+  return summaryOf(call, error instanceof ToolrackError ? error.code : "internal", messageOf(error));
 }
 
 export function summaryOf(

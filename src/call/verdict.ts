@@ -7,7 +7,7 @@ import { ToolrackError } from "../errors/index.ts";
 import type { JsonObject } from "../json/value.ts";
 import type { Principal } from "../policy/grant.ts";
 import type { Objection } from "../policy/policy.ts";
-import { deny, judge, whyNotRead, whyNotUse } from "../policy/policy.ts";
+import { deny, judge, whyNotRead, whyNotUse, withRulesFor } from "../policy/policy.ts";
 import { HIDDEN_CREDENTIAL, holdsHiddenCredential } from "../servers/secrets.ts";
 import { visibleServers } from "../servers/visibility.ts";
 import type { Target } from "./call.ts";
@@ -55,7 +55,8 @@ export function verdictOn(runtime: Runtime, principal: Principal, target: Target
   const server = config.servers.get(serverNameOf(target) ?? "");
   // The host's built-in tools have no entry, and share this machine's files as a local server does.
   const isLocal = server === undefined || server.transport === "stdio";
-  return { args, objection: whyUnsafe(config, principal, server, id, args) ?? judge(principal, id, args, isLocal) };
+  const ruled = "method" in target ? withRulesFor(principal, target.server, target.kind) : principal;
+  return { args, objection: whyUnsafe(config, principal, server, id, args) ?? judge(ruled, id, args, isLocal) };
 }
 
 /** Arguments that no config can allow. */

@@ -9,6 +9,8 @@ import { sharedVault } from "./vault.ts";
 
 export async function loadOrTell(named: string | undefined): Promise<Config> {
   const config = await loadConfig({ config: named });
+  // Standard output carries results and MCP messages, so what middleware logs must not land there.
+  for (const method of ["log", "info", "debug"] as const) console[method] = console.error;
   if (config.path === undefined) tell("No config was found. Name one with --config, or make one with `toolrack add`.");
   return config;
 }

@@ -3,6 +3,8 @@ import { messageOf } from "../errors/index.ts";
 import { tell } from "./output.ts";
 import { createProgram } from "./program.ts";
 
+const LINGER_MS = 2000;
+
 // A reader such as `head` may close the pipe early. The command still finishes, and ends its servers.
 for (const stream of [process.stdout, process.stderr]) {
   stream.on("error", (error: NodeJS.ErrnoException) => {
@@ -24,7 +26,11 @@ run()
     throw error;
   })
   .catch(fail)
-  .finally(() => process.off("beforeExit", onStranded));
+  .finally(() => {
+    process.off("beforeExit", onStranded);
+    // Middleware may have left a timer or a socket open. It gets a moment to flush, once the output has been taken.
+    process.stdout.write("", () => setTimeout(() => process.exit(), LINGER_MS).unref());
+  });
 
 function fail(error: unknown): void {
   const alreadyPrinted = error instanceof CommanderError;

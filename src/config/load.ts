@@ -1,7 +1,8 @@
-import { dirname, resolve } from "node:path";
+import { existsSync, realpathSync, statSync } from "node:fs";
+import { dirname, join, resolve } from "node:path";
 import { Diagnostics } from "./diagnostics.ts";
 import type { Document } from "./document.ts";
-import { ABSENT, stampOf } from "./files.ts";
+import { ABSENT, readTextFile, stampOf } from "./files.ts";
 import { findConfigFile } from "./find.ts";
 import { resolvePath } from "./home.ts";
 import { KEY_FORM, KEY_RULE } from "./key-form.ts";
@@ -60,6 +61,7 @@ async function build(document: Document, file: string | undefined, folder: strin
   }
   return {
     middleware,
+    middlewareImports: await importedBy(middleware),
     ...(file && { path: file }),
     servers,
     remoteServers: [...servers.values()].filter((server) => server.transport !== "stdio"),
@@ -137,4 +139,23 @@ async function resolveProvider(
   const { key } = await resolveValues({ key: provider.key }, ["llm", name], around);
   around.diagnostics.secret(key ?? "");
   return key === undefined ? undefined : { url, key };
+}
+
+/** Any quoted path that starts with a dot after `from`, `import` or `require`. One too many is only guarded in vain. */
+const RELATIVE_IMPORT = /\b(?:from|import|require)\s*\(?\s*["'`](\.{1,2}\/[^"'`?#\n]+)/g;
+
+/** The modules beside these that they import, at any depth. Their text is searched, and nothing of it runs. */
+async function importedBy(modules: readonly string[]): Promise<string[]> {
+  const found = new Set(modules);
+  for (const module of found) {
+    const read = await readTextFile(module);
+    for (const [, path = ""] of "text" in read ? read.text.matchAll(RELATIVE_IMPORT) : []) {
+      const target = resolve(dirname(realpathSync(module)), path);
+      const file = [target, `${target}.js`, join(target, "index.js")].find(
+        (one) => existsSync(one) && statSync(one).isFile(),
+      );
+      if (file) found.add(file);
+    }
+  }
+  return [...found].slice(new Set(modules).size);
 }

@@ -153,6 +153,8 @@ export interface Config {
   readonly approvals: ApprovalsConfig;
   /** Absolute paths of modules, outermost first. Reading a config loads none of them. */
   readonly middleware: readonly string[];
+  /** The files that those import by a relative path, which run with the same rights. */
+  readonly middlewareImports: readonly string[];
   /** Where a setting is written, for people: `FILE:LINE:COLUMN (agents.review.deny[0])`. */
   placeOf(path: Path): string;
   /** Where a result's text is cut, for an agent with no limit of its own. 0 is never. */

@@ -79,8 +79,9 @@ export function whyNotRead(
   tools: readonly { readonly name: string }[],
 ): Objection | undefined {
   const id = toolId(server.name, READ_METHODS[kind]);
+  const source = grant.agent === undefined ? ["servers", server.name] : ["agents", grant.agent];
   const refuse = (cause: string): Objection =>
-    deny("not_granted", `${grant.name} may not use the ${kind}s of server ${server.name}, since ${cause}`, []);
+    deny("not_granted", `${grant.name} may not use the ${kind}s of server ${server.name}, since ${cause}`, source);
   const naming = (globs: Globs): string[] => globs.patterns.filter((glob) => namesKind(glob, server.name, kind));
   // They are granted all together, so a glob that names a single one grants none, and as a denial closes all.
   const names = (globs: Globs): boolean => naming(globs).some((glob) => matchesGlob(glob, id));
@@ -112,6 +113,12 @@ const NAMES_RESOURCES_OR_PROMPTS = /:(resources|prompts)\//;
 function namesKind(glob: string, server: string, kind: ResourceOrPrompt): boolean {
   const colon = glob.indexOf(":");
   return glob.startsWith(`${kind}s/`, colon + 1) && matchesGlob(glob.slice(0, colon), server);
+}
+
+/** A rule for a server's tools reads arguments that a resource or a prompt lacks, so only those that name them apply. */
+export function withRulesFor({ grant, mode }: Bound, server: string, kind: ResourceOrPrompt): Bound {
+  const rules = grant.rules.filter(({ tools }) => tools.patterns.some((glob) => namesKind(glob, server, kind)));
+  return { grant: { ...grant, rules }, mode };
 }
 
 /** Whether the server is worth starting, or even naming, for this caller. */

@@ -5,13 +5,16 @@ import type { Config, ServerConfig } from "../config/model.ts";
 import { DEFAULT_TIMEOUT_SECONDS } from "../config/model.ts";
 import { checkTimeout } from "../config/options.ts";
 import { didYouMean, messageOf, ToolrackError } from "../errors/index.ts";
-import { isObject, type JsonObject } from "../json/value.ts";
+import { isObject, type JsonObject, stringifyJson } from "../json/value.ts";
 import { isOffered, subjectOf } from "../policy/policy.ts";
 import type { RequestOptions } from "../upstream/requests.ts";
 import type { ServerStatus } from "../upstream/status.ts";
 import { waitFor } from "../upstream/wait.ts";
 
 export const BUILTIN = "builtin";
+
+/** An object with none of these is data, which a caller gets as JSON text. */
+const RESULT_MEMBERS = ["content", "structuredContent", "isError"];
 
 export interface BuiltinContext {
   /** Fires when the caller aborts, the deadline passes or the rack closes. */
@@ -88,7 +91,9 @@ export class FunctionTools {
       const onProgress = options.onProgress ?? (() => {});
       const result: unknown = await tool.run(args, { signal: stop.signal, onProgress });
       // The pipeline changes a result in place, and a function may return the same one every time.
-      if (isObject(result)) return { ...result };
+      if (isObject(result) && RESULT_MEMBERS.some((member) => member in result)) return { ...result };
+      if (typeof result === "object" && result !== null)
+        return { content: [{ type: "text", text: stringifyJson(result) }] };
       return { content: result === undefined ? [] : [{ type: "text", text: String(result) }] };
     };
     const stopped = new Promise<never>((_, reject) =>

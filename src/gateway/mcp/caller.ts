@@ -34,6 +34,8 @@ export function asProtocolError(error: unknown, log: Logger): ProtocolError {
     return new ProtocolError(code, message, data);
   }
   if (error instanceof ToolrackError) {
+    if ("uri" in error)
+      return new ProtocolError(ProtocolErrorCode.InvalidParams, error.message, { code: error.code, uri: error.uri });
     const code = CALLERS_FAULTS.includes(error.code)
       ? ProtocolErrorCode.InvalidParams
       : ProtocolErrorCode.InternalError;

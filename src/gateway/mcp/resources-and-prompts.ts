@@ -1,6 +1,6 @@
 /** Resources, prompts and completion: what servers offer besides tools. */
 
-import { ProtocolError, ProtocolErrorCode, UriTemplate } from "@modelcontextprotocol/server";
+import { ProtocolErrorCode, UriTemplate } from "@modelcontextprotocol/server";
 import type { CallSettings, ResourceOrPromptTarget } from "../../call/call.ts";
 import { list, PATIENCE_SECONDS } from "../../call/listing.ts";
 import { callResourceOrPrompt } from "../../call/pipeline.ts";
@@ -37,20 +37,33 @@ export async function listItems(caller: McpCaller, kind: Kind, options: CallSett
   return { [kind.field]: (await Promise.all(lists)).flat() };
 }
 
-export async function getPrompt(caller: McpCaller, params: JsonObject, options: CallSettings): Promise<JsonObject> {
-  const { server, name } = await findPrompt(caller, requireText(params.name, "name"), options);
+export function getPrompt(caller: McpCaller, params: JsonObject, options: CallSettings): Promise<JsonObject> {
+  const given = { name: requireText(params.name, "name"), arguments: params.arguments };
+  const locate = async () => {
+    const { server, name } = await findPrompt(caller, given.name, options);
+    return { server, params: { ...given, name } };
+  };
   return readCut(
     caller,
-    { kind: "prompt", server, method: "prompts/get" },
-    { name, arguments: params.arguments },
+    { kind: "prompt", server: caller.server ?? "", method: "prompts/get", locate },
+    given,
     options,
   );
 }
 
-export async function readResource(caller: McpCaller, params: JsonObject, options: CallSettings): Promise<JsonObject> {
+export function readResource(caller: McpCaller, params: JsonObject, options: CallSettings): Promise<JsonObject> {
   const uri = requireText(params.uri, "uri");
-  const server = await findResource(caller, uri, options);
-  return readCut(caller, { kind: "resource", server, method: "resources/read" }, { uri }, options);
+  return readCut(caller, resourceTarget(caller, "resources/read", uri, options), { uri }, options);
+}
+
+export function resourceTarget(
+  caller: McpCaller,
+  method: string,
+  uri: string,
+  options: CallSettings,
+): ResourceOrPromptTarget {
+  const locate = async () => ({ server: await findResource(caller, uri, options) });
+  return { kind: "resource", server: caller.server ?? "", method, locate };
 }
 
 export async function complete(
@@ -59,17 +72,19 @@ export async function complete(
   options: CallSettings,
 ): Promise<JsonObject> {
   if (!isObject(ref)) throw new ToolrackError("usage", 'The request needs "ref", as an object.');
+  const { runtime, environment } = caller;
   const kind = ref.type === "ref/prompt" ? "prompt" : "resource";
-  const { server, ...renamed } =
-    kind === "prompt"
-      ? await findPrompt(caller, requireText(ref.name, "ref.name"), options)
-      : { server: await findResource(caller, requireText(ref.uri, "ref.uri"), options) };
-  const params = { ref: { ...ref, ...renamed }, argument, context };
-  const target = { kind, server, method: "completion/complete" } as const;
-  return callResourceOrPrompt(caller.runtime, caller.environment, target, params, options).catch((error) => {
-    const hasNone =
-      visibleServers(caller.runtime.servers, caller.environment.principal(), server)[0]?.profile?.capabilities
-        .completions === undefined;
+  let hasNone = false;
+  const locate = async () => {
+    const { server, ...renamed } =
+      kind === "prompt"
+        ? await findPrompt(caller, requireText(ref.name, "ref.name"), options)
+        : { server: await findResource(caller, requireText(ref.uri, "ref.uri"), options) };
+    hasNone = !visibleServers(runtime.servers, environment.principal(), server)[0]?.profile?.capabilities.completions;
+    return { server, params: { ref: { ...ref, ...renamed }, argument, context } };
+  };
+  const target = { kind, server: caller.server ?? "", method: "completion/complete", locate } as const;
+  return callResourceOrPrompt(runtime, environment, target, { ref, argument, context }, options).catch((error) => {
     // `/mcp` declares completion for all its servers, and some have none.
     if (hasNone && error?.rpc?.code === ProtocolErrorCode.MethodNotFound) return { completion: { values: [] } };
     throw error;
@@ -77,7 +92,7 @@ export async function complete(
 }
 
 /** The server that has a URI: the only one with resources, or else the one that lists it or a template for it. */
-export async function findResource(caller: McpCaller, uri: string, options: CallSettings): Promise<string> {
+async function findResource(caller: McpCaller, uri: string, options: CallSettings): Promise<string> {
   if (caller.server !== undefined) return caller.server;
   const servers = await serversWith(caller, RESOURCES);
   const closed = visibleServers(caller.runtime.servers, caller.environment.principal()).find(
@@ -99,7 +114,7 @@ export async function findResource(caller: McpCaller, uri: string, options: Call
     server === undefined
       ? `No server that is open to this caller lists the resource ${quoted}. Ask its server at /mcp/SERVER.`
       : `Several servers have ${quoted}. Ask at one of: ${found.map((name) => `/mcp/${name}`).join(", ")}.`;
-  throw new ProtocolError(ProtocolErrorCode.InvalidParams, message, { code, uri });
+  throw Object.assign(new ToolrackError(code, message), { uri });
 }
 
 async function findPrompt(caller: McpCaller, wanted: string, options: CallSettings) {

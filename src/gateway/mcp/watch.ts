@@ -9,7 +9,7 @@ import { readableServers, visibleEntries } from "../../servers/visibility.ts";
 import { unavailable } from "../../upstream/send.ts";
 import type { Supervisor } from "../../upstream/supervisor.ts";
 import type { McpCaller } from "./caller.ts";
-import { findResource } from "./resources-and-prompts.ts";
+import { resourceTarget } from "./resources-and-prompts.ts";
 import { exposureAt } from "./tools.ts";
 
 const MAX_SUBSCRIPTIONS = 256;
@@ -51,7 +51,6 @@ export class Watch {
 
   async subscribe(uri: string, signal?: AbortSignal): Promise<void> {
     const { runtime, environment } = this.#caller;
-    const server = await findResource(this.#caller, uri, { signal });
     const send: ResourceOrPromptTarget["send"] = async (instance, params, sending) => {
       if (!instance.connection) throw unavailable(instance);
       const release = await instance.subscriptions.hold(
@@ -67,7 +66,7 @@ export class Watch {
       this.#subscribed.set(uri, { instance, release });
       return {};
     };
-    const target = { kind: "resource", server, method: "resources/subscribe", send } as const;
+    const target = { ...resourceTarget(this.#caller, "resources/subscribe", uri, { signal }), send };
     await callResourceOrPrompt(runtime, environment, target, { uri }, { signal });
   }
 

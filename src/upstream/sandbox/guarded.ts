@@ -18,7 +18,7 @@ export interface Guarded {
 }
 
 export function guardedBy(
-  { path, secretFiles, sideFiles, middleware, servers }: Config,
+  { path, secretFiles, sideFiles, middleware, middlewareImports, servers }: Config,
   env: Environment = process.env,
 ): Guarded {
   const keyFile = env.TOOLRACK_ADMIN_KEY_FILE && resolvePath(env.TOOLRACK_ADMIN_KEY_FILE, process.cwd(), env);
@@ -26,7 +26,7 @@ export function guardedBy(
     home: toolrackHome(env),
     config: path,
     hiddenFiles: [...(path ? [path] : []), ...(keyFile ? [keyFile] : []), ...secretFiles, ...middleware],
-    readOnlyFiles: path ? [join(dirname(path), LOCKFILE), ...sideFiles] : [],
+    readOnlyFiles: [...(path ? [join(dirname(path), LOCKFILE)] : []), ...sideFiles, ...middlewareImports],
     untrusted: [...servers.values()].flatMap((server) => (server.transport === "stdio" && server.sandbox?.write) || []),
   };
 }
