@@ -1,5 +1,6 @@
 import { ToolrackError } from "../errors/index.ts";
 import type { Count, RateTable } from "../store/rates.ts";
+import { Pace } from "../upstream/pace.ts";
 import type { Identity } from "./context.ts";
 import { StoreBreaker } from "./store-breaker.ts";
 
@@ -61,6 +62,7 @@ export class Admission {
   readonly #bytes = new Tally();
   readonly #calls = new Tally();
   readonly #minutes = new Map<string, { endsAt: number; count: number }>();
+  readonly #paces = new Map<string, Pace>();
   readonly #rates: RateTable | undefined;
   readonly #breaker = new StoreBreaker();
 
@@ -75,6 +77,16 @@ export class Admission {
 
   get callsInFlight(): number {
     return this.#calls.total;
+  }
+
+  /** The key's use of the event loop. */
+  paceOf({ id }: Identity): Pace {
+    let pace = this.#paces.get(id);
+    if (!pace) {
+      pace = new Pace();
+      this.#paces.set(id, pace);
+    }
+    return pace;
   }
 
   enterRequest({ id, name }: Identity): RequestShare {
@@ -122,6 +134,7 @@ export class Admission {
   /** For a key that is revoked or has expired. */
   forget(id: string): void {
     this.#minutes.delete(id);
+    this.#paces.delete(id);
     // A row that stays behind does no harm.
     this.#rates?.forget(id).catch(() => {});
   }
