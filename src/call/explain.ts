@@ -5,6 +5,7 @@ import type { ToolDefinition } from "../catalog/definition.ts";
 import type { ErrorCode } from "../errors/index.ts";
 import { ToolrackError } from "../errors/index.ts";
 import { lockfilePath } from "../lock/file.ts";
+import { withMatches } from "../patterns/pattern.ts";
 import type { Principal, Source } from "../policy/grant.ts";
 import {
   hasPlanSandbox,
@@ -41,30 +42,21 @@ export async function explain(
 ): Promise<Explanation> {
   const call = lookupOf(runtime, { principal: () => principal }, tool);
   const { wanted } = call;
+  const explained = (entry: Entry, reading?: ResourceOrPromptTarget): Promise<Explanation> =>
+    withMatches(principal.outputScope, () => explainFor(runtime, principal, entry, args, reading));
   const kind = (["resource", "prompt"] as const).find((one) => READ_METHODS[one] === wanted.name);
   if (kind && wanted.server !== undefined) {
     const target = { kind, server: wanted.server, method: wanted.name };
     await lookUp({ ...call, target });
-    return explainFor(
-      runtime,
-      principal,
-      { id: idOf(target), server: target.server, allowedInPlan: true, definition: ANY_TOOL },
-      args,
-      target,
-    );
+    return explained({ id: idOf(target), server: target.server, allowedInPlan: true, definition: ANY_TOOL }, target);
   }
   try {
     await lookUp(call);
-    return explainFor(runtime, principal, (call.target as Extract<Target, { kind: "tool" }>).entry, args);
+    return explained((call.target as Extract<Target, { kind: "tool" }>).entry);
   } catch (error) {
     const server = runtime.config.servers.get(wanted.server ?? "");
     if (!(error instanceof ToolrackError) || !server?.enabled || error.code === "unknown_tool") throw error;
-    const explanation = explainFor(
-      runtime,
-      principal,
-      { ...subjectOf(server, wanted.name), definition: ANY_TOOL },
-      args,
-    );
+    const explanation = await explained({ ...subjectOf(server, wanted.name), definition: ANY_TOOL });
     return error.code === "server_unavailable" ? { ...explanation, caveat: error.message } : explanation;
   }
 }

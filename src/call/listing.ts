@@ -64,7 +64,7 @@ export async function readPage(
   checkLimit("maxOutputChars", options.maxOutputChars, 0);
   const { grant, outputScope } = environment.principal();
   const maxOutputChars = options.maxOutputChars ?? (exposureOf(config, grant).maxOutputChars || DEFAULT_PAGE_CHARS);
-  return readOutput(environment.outputs(outputScope), id, { ...options, maxOutputChars });
+  return readOutput(environment.outputs(outputScope), id, { ...options, maxOutputChars }, outputScope);
 }
 
 /** Returns the servers whose tools are still unknown. */

@@ -1,6 +1,7 @@
 /** The stages that every call passes, whether it comes from the library, the CLI, REST or MCP. */
 
 import type { JsonObject } from "../json/value.ts";
+import { Matches } from "../patterns/pattern.ts";
 import { NOBODY } from "../policy/grant.ts";
 import { awaitApproval } from "./approval.ts";
 import type {
@@ -129,10 +130,15 @@ function authorize(call: Call, next: Next): Promise<JsonObject> {
 }
 
 /** Nothing is awaited between this stage and the sending, but for an approval, after which it runs again. */
-function check(call: Call, next: Next): Promise<JsonObject> {
+function check(call: Call, next: Next, matches = new Matches()): Promise<JsonObject> {
   const lookingAgain = call.hasWaited ? lookUp(call) : undefined;
-  if (lookingAgain) return lookingAgain.then(() => check(call, next));
-  const { args, objection } = verdictOn(call.runtime, call.principal, call.target, call.args);
+  if (lookingAgain) return lookingAgain.then(() => check(call, next, matches));
+  const verdict = matches.attempt(() => verdictOn(call.runtime, call.principal, call.target, call.args));
+  if (!verdict) {
+    call.hasWaited = true;
+    return matches.settle(call.principal.outputScope).then(() => check(call, next, matches));
+  }
+  const { args, objection } = verdict;
   call.args = args;
   if (objection?.effect === "deny") throw refusal(objection, call.runtime);
   call.question = objection;

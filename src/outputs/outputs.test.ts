@@ -63,7 +63,7 @@ it("finds lines, with their offsets, a page at a time", async () => {
 
 it("refuses a bad offset, and a pattern that is broken or would never end", async () => {
   const read = await kept(`${"a".repeat(100)}!`);
-  for (const options of [{ offset: 102 }, { offset: -1 }, { grep: "(" }, { grep: "(a+)+$" }]) {
+  for (const options of [{ offset: 102 }, { offset: -1 }, { grep: "(" }, { grep: "(a+)+(?=b)" }]) {
     await expect(read(options)).rejects.toMatchObject({ code: "usage" });
   }
 });

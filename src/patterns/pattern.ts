@@ -5,7 +5,7 @@
 
 import { createHash } from "node:crypto";
 import { ToolrackError, unlessThrown } from "../errors/index.ts";
-import { asRe2Reads, compileRe2, mostSteps, type Program, parse, programSize, toRe2, type Tree } from "./syntax.ts";
+import { asRe2Reads, compileRe2, mostSteps, type Program, parse, programSize, type Tree, toRe2 } from "./syntax.ts";
 import type { Source } from "./worker.ts";
 import { inWorker } from "./workers.ts";
 
@@ -71,7 +71,8 @@ export class Pattern {
       const steps = size * (text.length + 1) * STEPS.perRe2Step;
       return steps <= STEPS.perMatch && matches.spend(steps);
     };
-    if (flags === "re2") return this.#program && affordsRe2(this.#program.programSize()) ? this.#program.test(text) : undefined;
+    if (flags === "re2")
+      return this.#program && affordsRe2(this.#program.programSize()) ? this.#program.test(text) : undefined;
 
     if (this.#form === undefined) {
       if (source.length > SMALL.characters || !matches.spend(source.length * STEPS.toCompile)) return undefined;
@@ -93,7 +94,10 @@ export class Pattern {
     if (!programs.has(re2)) {
       if (!matches.spend((size + re2.length) * STEPS.toCompile)) return undefined;
       if (programs.size === KEPT_PROGRAMS) programs.clear();
-      programs.set(re2, unlessThrown(() => compileRe2(re2)));
+      programs.set(
+        re2,
+        unlessThrown(() => compileRe2(re2)),
+      );
     }
     return programs.get(re2)?.test(asRe2Reads(text, flags));
   }
@@ -145,7 +149,8 @@ export class Matches {
       this.#answers.set(key, answers);
     }
     this.#rounds += 1;
-    this.#failure ??= failure ?? (this.#rounds < MOST_ROUNDS ? undefined : "too many slow matches depend on each other");
+    this.#failure ??=
+      failure ?? (this.#rounds < MOST_ROUNDS ? undefined : "too many slow matches depend on each other");
   }
 
   spend(steps: number): boolean {

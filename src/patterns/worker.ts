@@ -25,7 +25,8 @@ interface Grep {
   readonly limit: number;
 }
 
-export type Job = { readonly tests: readonly (Source & { readonly texts: readonly string[] })[] } | { readonly grep: Grep };
+export type Job =
+  { readonly tests: readonly (Source & { readonly texts: readonly string[] })[] } | { readonly grep: Grep };
 
 export interface Reply {
   /** For each of the tests that ended, whether each of its texts matches. */

@@ -23,7 +23,10 @@ let running = 0;
 export async function inWorker(caller: string, prepare: () => Job | Promise<Job>): Promise<Reply> {
   const lane = lanes.get(caller) ?? { jobs: 0, last: Promise.resolve() };
   if (lane.jobs >= MOST_JOBS.perCaller) {
-    throw new ToolrackError("rate_limited", `This caller has ${lane.jobs} patterns waiting to be matched. Try again when they have ended.`);
+    throw new ToolrackError(
+      "rate_limited",
+      `This caller has ${lane.jobs} patterns waiting to be matched. Try again when they have ended.`,
+    );
   }
   // A caller with nothing under way is not refused for what others have queued.
   if (lane.jobs > 0 && jobs >= MOST_JOBS.inAll) {
