@@ -5,9 +5,13 @@
  * with a mark that no outside text can guess.
  */
 
+import { longIntegersIn } from "./crowded.ts";
+
 const MARK = `exact-${Math.random().toString(36).slice(2)}${Math.random().toString(36).slice(2)}:`;
 const MARKED_STRING = new RegExp(`"${MARK}(-?\\d+)"`, "g");
 const LONG_NUMBER = /\d{16}/;
+/** The pattern is quickest on short text, but reads each digit of a long one up to 16 times. */
+const SHORT_TEXT = 16_384;
 const END_OF_VALUE = /\s*(?:[,}\]]|$)/y;
 
 let marksWritten: number | undefined;
@@ -57,14 +61,17 @@ export function unmarkText(text: string): string {
 
 /** For code that calls `JSON.parse` itself. Pass what it reads through `reviveMarks`. */
 export function markText(text: string): string {
-  if (!LONG_NUMBER.test(text)) return text;
-  const isInString = stringTracker(text);
-  return text.replace(/-?\d{16,}/g, (digits: string, start: number) => {
-    END_OF_VALUE.lastIndex = start + digits.length;
-    const isWholeValue = !/[.eE+]/.test(text.charAt(start - 1)) && END_OF_VALUE.test(text);
-    const isLarge = isWholeValue && !/^-?0/.test(digits) && !Number.isSafeInteger(Number(digits));
-    return isLarge && !isInString(start) ? `"${MARK}${digits}"` : digits;
-  });
+  if (text.length <= SHORT_TEXT && !LONG_NUMBER.test(text)) return text;
+  const parts: string[] = [];
+  let copied = 0;
+  for (const [start, end] of longIntegersIn(text)) {
+    END_OF_VALUE.lastIndex = end;
+    const digits = text.slice(start, end);
+    if (!END_OF_VALUE.test(text) || (digits.length <= 17 && Number.isSafeInteger(Number(digits)))) continue;
+    parts.push(text.slice(copied, start), `"${MARK}${digits}"`);
+    copied = end;
+  }
+  return copied === 0 ? text : parts.join("") + text.slice(copied);
 }
 
 /** Changes `value` in place, and without recursion, since its depth is the sender's choice. */
@@ -72,7 +79,8 @@ export function reviveMarks<T>(value: T): T {
   const root = { value };
   const open: Record<string, unknown>[] = [root];
   for (let holder = open.pop(); holder; holder = open.pop()) {
-    for (const [key, member] of Object.entries(holder)) {
+    for (const key of Array.isArray(holder) ? holder.keys() : Object.keys(holder)) {
+      const member = holder[key];
       if (typeof member === "object" && member !== null) open.push(member as Record<string, unknown>);
       else if (typeof member === "string" && member.startsWith(MARK)) {
         holder[key] = new ExactInteger(member.slice(MARK.length));
@@ -90,20 +98,6 @@ function stringifyMarked(value: unknown, indent?: number): { text: string; hasMa
   } finally {
     marksWritten = undefined;
   }
-}
-
-/** Answers for rising positions, so the text is read once at most. */
-function stringTracker(text: string): (position: number) => boolean {
-  let inside = false;
-  let quote = text.indexOf('"');
-  return (position) => {
-    for (; quote !== -1 && quote < position; quote = text.indexOf('"', quote + 1)) {
-      let backslashes = 0;
-      while (text[quote - backslashes - 1] === "\\") backslashes += 1;
-      if (backslashes % 2 === 0) inside = !inside;
-    }
-    return inside;
-  };
 }
 
 /** Below this, printing again costs less than remembering. */
