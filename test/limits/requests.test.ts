@@ -106,10 +106,10 @@ tryGatewayLimits([
     beyond: [15 * MIB, TOO_LARGE],
   },
   {
-    name: "a body may hold 2,000,000 lists and objects",
+    name: "a body may hold 1,200,000 lists and objects",
     attempt: async (count, { admin }) =>
       outcomeOf(await admin(CALL, `{"tool":"s:measure","a":[${"{},".repeat(count - 2)}0]}`)),
-    within: [2_000_000, 200],
+    within: [1_200_000, 200],
     beyond: [11_000_000, TOO_LARGE],
   },
   {

@@ -25,9 +25,9 @@ tryGatewayLimits([
     beyond: [30 * MIB, TOO_LARGE],
   },
   {
-    name: "an answer may hold 2,000,000 lists and objects",
+    name: "an answer may hold 1,200,000 lists and objects",
     attempt: async (count, { call }) => outcomeOf(await call(ADMIN_KEY, "s:crowded", { count })),
-    within: [2_000_000, 200],
+    within: [1_200_000, 200],
     beyond: [20_000_000, TOO_LARGE],
   },
   {
@@ -124,10 +124,10 @@ tryLimits(
         beyond: [600 * MIB, [2, expect.stringContaining("over the limit of 64 MiB")]],
       },
       {
-        name: `a message in ${type} may hold 2,000,000 lists and objects`,
+        name: `a message in ${type} may hold 1,200,000 lists and objects`,
         attempt: (count) => answeredOverHttp(type, frame, { items: count - 5 }),
-        within: [2_000_000, [0, ""]],
-        beyond: [20_000_000, [2, expect.stringContaining("over 2,000,000 lists and objects")]],
+        within: [1_200_000, [0, ""]],
+        beyond: [20_000_000, [2, expect.stringContaining("over 2,500,000 values")]],
       },
     ]),
     {
@@ -143,10 +143,10 @@ tryLimits(
       beyond: [600 * MIB, [2, expect.stringContaining("over the limit of 64 MiB")]],
     },
     {
-      name: "an event of many lines may hold 2,000,000 lists and objects",
+      name: "an event of many lines may hold 1,200,000 lists and objects",
       attempt: (count) => inEvent({ items: count - 5, item: "\ndata:[]," }),
-      within: [2_000_000, [0, ""]],
-      beyond: [12_000_000, [2, expect.stringContaining("over 2,000,000 lists and objects")]],
+      within: [1_200_000, [0, ""]],
+      beyond: [12_000_000, [2, expect.stringContaining("over 2,500,000 values")]],
     },
     {
       name: "a list may have 1,000 pages",

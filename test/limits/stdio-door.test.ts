@@ -31,10 +31,10 @@ tryLimits(
       beyond: [1_000_000, expect.stringContaining("deeper than the limit of 200")],
     },
     {
-      name: "a message may hold 2,000,000 lists and objects",
+      name: "a message may hold 1,200,000 lists and objects",
       attempt: (count, cwd) => pinged(`[${"{},".repeat(count - 3)}0]`, cwd),
-      within: [2_000_000, "answered"],
-      beyond: [11_000_000, expect.stringContaining("over 2,000,000 lists and objects")],
+      within: [1_200_000, "answered"],
+      beyond: [11_000_000, expect.stringContaining("over 2,500,000 values")],
     },
   ],
   () => scratch({ "toolrack.json": { servers: {} } }),
