@@ -7,6 +7,7 @@ import type { KeyPermissions } from "../policy/grant.ts";
 import type { Store } from "../store/store.ts";
 import type { Admission, RequestShare } from "./admission.ts";
 import type { AuditLog } from "./audit/log.ts";
+import type { Outbox } from "./http/outbox.ts";
 import type { KeyRing } from "./keys/ring.ts";
 import type { CallCounts } from "./metrics.ts";
 
@@ -17,6 +18,7 @@ export interface Gateway {
   readonly keys: KeyRing;
   readonly audit: AuditLog;
   readonly admission: Admission;
+  readonly outbox: Outbox;
   readonly counts: CallCounts;
   readonly log: Logger;
   /** The key with which replicas seal an MCP `requestState`, so that each can read the others'. */

@@ -17,6 +17,7 @@ import { createApp } from "./app.ts";
 import { AuditLog } from "./audit/log.ts";
 import type { Gateway, Identity } from "./context.ts";
 import { isLoopback } from "./http/guards.ts";
+import { Outbox, Reply } from "./http/outbox.ts";
 import { KeyRing } from "./keys/ring.ts";
 import { CallCounts } from "./metrics.ts";
 import { sharedStateSecret, storeVault } from "./shared-secrets.ts";
@@ -75,6 +76,7 @@ export async function startGateway({
     audit,
     log,
     admission: new Admission(store.isShared ? store.rates : undefined),
+    outbox: new Outbox(stop.signal, (key, cause) => log.warn({ key, cause }, "cut off a client that was not reading")),
     stateSecret,
     counts: new CallCounts(),
     draining: stop.signal,
@@ -102,7 +104,10 @@ export async function startGateway({
     return isStarting ? "starting" : undefined;
   };
   const app = createApp(gateway, { address: { host: host.toLowerCase(), isLoopback: isLoopback(host) }, whyNotReady });
-  const server = createServer({ keepAliveTimeout: KEEP_ALIVE_MS }, getRequestListener(app.fetch));
+  const server = createServer(
+    { keepAliveTimeout: KEEP_ALIVE_MS, ServerResponse: Reply },
+    gateway.outbox.listener(getRequestListener(app.fetch)),
+  );
 
   let closing: Promise<void> | undefined;
   const close = (hurry?: AbortSignal): Promise<void> => {

@@ -6,6 +6,7 @@ import { ToolrackError } from "../../errors/index.ts";
 import { LIMITS } from "../admission.ts";
 import type { Gateway, GatewayEnv, Identity, RequestContext } from "../context.ts";
 import { bodyTooLarge } from "./messages.ts";
+import { replyOf } from "./outbox.ts";
 
 type Guard = <Answer>(
   c: RequestContext,
@@ -32,6 +33,7 @@ export function keyGuard(
 
     if (Number(incoming.headers["content-length"]) > LIMITS.bodyBytes) throw bodyTooLarge();
     if (outgoing.closed) throw new ToolrackError("aborted", "The client went away.");
+    replyOf(c).belongTo(identity, admission.paceOf(identity));
     const share = admission.enterRequest(identity);
     outgoing.on("close", share.leave);
     c.set("share", share);

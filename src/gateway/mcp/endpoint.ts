@@ -4,6 +4,7 @@ import {
   type McpHttpHandler,
   ProtocolErrorCode,
 } from "@modelcontextprotocol/server";
+import { isList } from "../../call/call.ts";
 import type { ToolDefinition } from "../../catalog/definition.ts";
 import { ToolrackError, unlessThrown } from "../../errors/index.ts";
 import { isObject, type JsonObject, markValue, oncePer } from "../../json/value.ts";
@@ -12,6 +13,7 @@ import { mirroredParams, paramHeaders } from "../../upstream/param-headers.ts";
 import type { Gateway, RequestContext } from "../context.ts";
 import { environmentOf } from "../environment.ts";
 import { onClosed, parseBody, readBytes } from "../http/messages.ts";
+import { replyOf } from "../http/outbox.ts";
 import type { McpCaller } from "./caller.ts";
 import { isPlainCall, takeLane } from "./lane.ts";
 import { initialize, listen, post } from "./legacy.ts";
@@ -20,7 +22,7 @@ import { createServer, handshakeAt, isHandled } from "./server.ts";
 import { Sessions } from "./sessions.ts";
 import { definitionOf } from "./tools.ts";
 import { subscribeAll, Watch } from "./watch.ts";
-import { headerOf, paramsOf, requestFor, rpcError, unmarked } from "./wire.ts";
+import { headerOf, paramsOf, relay, requestFor, rpcError } from "./wire.ts";
 
 const SWEEP_MS = 60_000;
 const HEADER_MISMATCH = -32020;
@@ -54,6 +56,7 @@ export function mcpEndpoint(gateway: Gateway): McpEndpoint {
       if (header) return rpcError(400, HEADER_MISMATCH, `The ${header} header must repeat its argument.`, body.id);
     }
 
+    if (!plain && isObject(body) && isList(String(body.method))) replyOf(c).pace?.watch();
     const started = plain && (await takeLane(c, caller, plain, session));
     if (started && !(started instanceof PendingCall)) return started;
     // Should the SDK never take it up, nobody else would end it.
@@ -82,7 +85,7 @@ export function mcpEndpoint(gateway: Gateway): McpEndpoint {
 function keptSessions({ keys, draining }: Gateway): Sessions {
   const sessions = new Sessions();
   keys.on("change", (id) => {
-    for (const session of sessions.of(id)) keys.current(id) ? session.review() : sessions.drop(id, session);
+    for (const session of sessions.of(id)) keys.current(id) ? session.review() : sessions.revoke(id, session);
   });
   const sweep = setInterval(() => sessions.dropIdle(), SWEEP_MS).unref();
   draining.addEventListener("abort", () => clearInterval(sweep));
@@ -128,14 +131,14 @@ async function serveModern(
     async () => {
       const handshake = isListen || method === "server/discover" ? await handshakeAt(caller) : undefined;
       if (isListen) await subscribeAll(feed(gateway, c, caller, handler), paramsOf(body), gone.signal);
-      const server = createServer(caller, { handshake, started });
+      const server = createServer(caller, replyOf(c), { handshake, started });
       // The SDK answers an unknown method with the required 404 only where no handler would take it.
       if (!isHandled(method)) server.fallbackRequestHandler = undefined;
       return server;
     },
     { legacy: "reject" },
   );
-  return unmarked(await handler.fetch(requestFor(c, gone.signal), { parsedBody: markValue(body) }));
+  return relay(c, await handler.fetch(requestFor(c, gone.signal), { parsedBody: markValue(body) }));
 }
 
 /** Feeds one listening stream until it closes, its key is gone, or the gateway drains. */
@@ -146,10 +149,12 @@ function feed(
   { notify, close }: McpHttpHandler,
 ): Watch {
   const watch = new Watch(caller, (method, params) => {
+    if (replyOf(c).isBehind) return false;
     if (method === "notifications/tools/list_changed") notify.toolsChanged();
     else if (method === "notifications/prompts/list_changed") notify.promptsChanged();
     else if (method === "notifications/resources/list_changed") notify.resourcesChanged();
     else notify.resourceUpdated(String(params?.uri));
+    return true;
   });
   const onKey = (id: string): void => {
     if (id === caller.keyId) keys.current(id) ? watch.review() : void close();

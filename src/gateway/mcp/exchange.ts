@@ -8,11 +8,14 @@ import {
   ProtocolErrorCode,
 } from "@modelcontextprotocol/server";
 import type { CallSettings } from "../../call/call.ts";
+import { errorResult } from "../../call/fixed-tools.ts";
 import { redactValues } from "../../call/shape.ts";
+import { ToolrackError } from "../../errors/index.ts";
 import { isObject, type JsonObject, stringifyJson, withSortedKeys } from "../../json/value.ts";
 import { traceContextIn } from "../../telemetry/spans.ts";
 import { passedCapabilities } from "../../upstream/callers.ts";
 import { newStateSecret } from "../shared-secrets.ts";
+import { Allowance } from "./allowance.ts";
 import type { McpCaller } from "./caller.ts";
 import { type Client, isLogLevel, type OpenQuestion, PendingCall } from "./pending-call.ts";
 import type { Session } from "./sessions.ts";
@@ -49,9 +52,8 @@ export function clientOf(params: JsonObject, session: Session | undefined, upstr
 }
 
 export async function carry(exchange: Exchange, operation: Operation): Promise<JsonObject> {
-  const { caller, method, params, session, signal } = exchange;
+  const { caller, method, params, session } = exchange;
   const binding = (): StateBinding => bindingOf(caller, method, params);
-  const progressToken = (params._meta as JsonObject | undefined)?.progressToken;
   const state = session || params.requestState === undefined ? {} : unseal(params.requestState, binding());
 
   let pending = exchange.started;
@@ -60,15 +62,33 @@ export async function carry(exchange: Exchange, operation: Operation): Promise<J
     const call = unpark(state.ticket);
     const answer = (params.inputResponses as JsonObject | undefined)?.input;
     if (isObject(answer)) call.open.answer(answer);
-    else if (!call.open.signal.aborted) return park(call, binding());
+    else if (!call.open.signal.aborted) return park(caller, call, binding());
     pending = call.pending;
   }
   pending ??= new PendingCall(clientOf(params, session, state.upstream), (options) =>
     operation(caller, params, { ...options, traceContext: traceContextIn(params._meta) }),
   );
 
+  if (session?.revoked.aborted) pending.cancel();
+  session?.revoked.addEventListener("abort", pending.cancel);
+  try {
+    return await follow(exchange, pending, binding);
+  } finally {
+    session?.revoked.removeEventListener("abort", pending.cancel);
+  }
+}
+
+/** Passes on what happens to the call, until it has an outcome or must wait for the client's return. */
+async function follow(exchange: Exchange, pending: PendingCall, binding: () => StateBinding): Promise<JsonObject> {
+  const { caller, method, params, session, signal } = exchange;
+  const progressToken = (params._meta as JsonObject | undefined)?.progressToken;
   for (;;) {
     const event = await pending.next(signal);
+    if (session?.revoked.aborted) {
+      const refusal = new ToolrackError("unauthorized", "The key has been revoked or has expired.");
+      if (method === "tools/call") return errorResult(refusal);
+      throw refusal;
+    }
     switch (event.kind) {
       case "progress":
         if (progressToken !== undefined)
@@ -80,7 +100,7 @@ export async function carry(exchange: Exchange, operation: Operation): Promise<J
       case "question": {
         if (event.signal.aborted) break;
         const open = { ...event, question: redactValues(event.question, caller.runtime.redact) };
-        if (!session) return park({ pending, open }, binding());
+        if (!session) return park(caller, { pending, open }, binding());
         event.answer(exchange.ask(open));
         break;
       }
@@ -99,6 +119,9 @@ export async function carry(exchange: Exchange, operation: Operation): Promise<J
 const STATE_LIFE_MS = 60 * 60_000;
 /** How long the outcome of a waiting call is kept for a client that has yet to come back. */
 const OUTCOME_KEPT_MS = 60_000;
+/** For the arguments, questions and results of calls that wait for their client. Each counts `PARKED_COST` more. */
+const PARKED_LIMITS = { bytesPerKey: 48 * 2 ** 20, bytes: 96 * 2 ** 20, bytesAssured: 256 * 1024 };
+const PARKED_COST = 32 * 1024;
 const OWN_SECRET = newStateSecret();
 
 /** A newer server's own state, or the ticket of a call that waits at an older one. */
@@ -112,7 +135,16 @@ export interface Waiting {
   readonly open: OpenQuestion;
 }
 
-const waiting = new Map<string, Waiting>();
+interface Parked {
+  readonly call: Waiting;
+  /** Gives back the room that it took. */
+  leave(): void;
+}
+
+const waiting = new Map<string, Parked>();
+const parked = new Allowance(PARKED_LIMITS);
+/** A call has one ticket at a time, however many rounds it takes. */
+const tickets = new WeakMap<PendingCall, { latest: string }>();
 
 export interface StateBinding {
   readonly secret: string;
@@ -147,10 +179,29 @@ export function unseal(sealed: unknown, binding: StateBinding): State {
 }
 
 /** An older server waits for its answer within the call, so the call is kept until the client returns. */
-function park(call: Waiting, binding: StateBinding): JsonObject {
+function park({ keyId }: McpCaller, call: Waiting, binding: StateBinding): JsonObject {
+  const { pending, open } = call;
+  const taken: (() => void)[] = [];
+  const take = (bytes: number): boolean => {
+    const giveBack = parked.take(keyId, bytes);
+    if (giveBack) taken.push(giveBack);
+    return giveBack !== undefined;
+  };
+  if (!take(PARKED_COST + binding.request.length + stringifyJson(open.question).length)) {
+    pending.cancel();
+    throw new ToolrackError(
+      "too_large",
+      "The server asked for input, but too much is kept for this caller's unanswered requests, so the call was cancelled. The tool may have run. Answer those first.",
+    );
+  }
+  pending.mayKeep = (value) => take(stringifyJson(value).length);
   const ticket = randomUUID();
-  waiting.set(ticket, call);
-  call.pending.settled.then(() => setTimeout(() => waiting.delete(ticket), OUTCOME_KEPT_MS).unref());
+  const leave = (): void => {
+    pending.mayKeep = undefined;
+    for (const giveBack of taken) giveBack();
+  };
+  waiting.set(ticket, { call, leave });
+  expireAfterOutcome(pending, ticket);
   return {
     resultType: "input_required",
     inputRequests: { input: call.open.question },
@@ -158,11 +209,25 @@ function park(call: Waiting, binding: StateBinding): JsonObject {
   };
 }
 
+function expireAfterOutcome(pending: PendingCall, ticket: string): void {
+  const known = tickets.get(pending);
+  if (known) return void Object.assign(known, { latest: ticket });
+  const own = { latest: ticket };
+  tickets.set(pending, own);
+  pending.settled.then(() => setTimeout(() => remove(own.latest), OUTCOME_KEPT_MS).unref());
+}
+
+function remove(ticket: string): Waiting | undefined {
+  const found = waiting.get(ticket);
+  waiting.delete(ticket);
+  found?.leave();
+  return found?.call;
+}
+
 /** A ticket is good once. */
 function unpark(ticket: string): Waiting {
-  const call = waiting.get(ticket);
+  const call = remove(ticket);
   if (!call) throw invalidState("has been used, or its call has ended or waits at another replica");
-  waiting.delete(ticket);
   return call;
 }
 

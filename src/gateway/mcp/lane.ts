@@ -10,6 +10,7 @@ import {
 import { isObject, type JsonObject, jsonOf, stringifyJson } from "../../json/value.ts";
 import type { RequestContext } from "../context.ts";
 import { disconnectSignal, jsonResponse } from "../http/messages.ts";
+import { replyOf } from "../http/outbox.ts";
 import type { McpCaller } from "./caller.ts";
 import { clientOf } from "./exchange.ts";
 import { PendingCall } from "./pending-call.ts";
@@ -59,6 +60,7 @@ export async function takeLane(
   session?.requests.delete(request);
   // The set's outgrown tables still hold the request, and must not hold the whole call with it.
   request.end = () => {};
+  if (session?.revoked.aborted || replyOf(c).isFull) return pending;
   if (session && pending.isCancelled) return new Response(null, { headers: { "content-type": "text/event-stream" } });
   if (event.kind !== "result" || event.result.resultType !== undefined) return pending;
 

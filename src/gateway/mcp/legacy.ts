@@ -9,14 +9,14 @@ import { asLine } from "../../json/escape.ts";
 import { isObject, markValue, stringifyJson } from "../../json/value.ts";
 import type { RequestContext } from "../context.ts";
 import { onClosed } from "../http/messages.ts";
+import { replyOf } from "../http/outbox.ts";
 import type { McpCaller } from "./caller.ts";
 import { createServer, handshakeAt, type ServerSetting } from "./server.ts";
 import { type HttpSession, Session, type Sessions } from "./sessions.ts";
 import type { Tell } from "./watch.ts";
-import { headerOf, paramsOf, requestFor, rpcError, unmarked } from "./wire.ts";
+import { headerOf, paramsOf, relay, requestFor, rpcError } from "./wire.ts";
 
 const KEEP_ALIVE_MS = 15_000;
-const MAX_UNREAD_BYTES = 1024 * 1024;
 
 export async function initialize(
   c: RequestContext,
@@ -27,15 +27,10 @@ export async function initialize(
   if (!isInitializeRequest(markValue(body))) {
     return rpcError(400, -32600, "Send a valid initialize request first, and its Mcp-Session-Id with each later one.");
   }
-  const response = await answer(
-    c,
-    caller,
-    body,
-    { handshake: await handshakeAt(caller), session: new Session() },
-    new AbortController(),
-  );
+  const setting = { handshake: await handshakeAt(caller), session: new Session() };
+  const response = await answer(c, caller, body, setting, new AbortController());
   if (response.ok) response.headers.set("mcp-session-id", sessions.open(caller, paramsOf(body).capabilities).id);
-  return response;
+  return relay(c, response);
 }
 
 export async function post(
@@ -51,19 +46,25 @@ export async function post(
       session.cancel(stringifyJson(paramsOf(message).requestId ?? null));
   }
   const stop = new AbortController();
-  const request = { id: stringifyJson((isObject(body) && body.method && body.id) ?? []), end: () => stop.abort() };
+  const request = {
+    id: stringifyJson((isObject(body) && body.method && body.id) ?? []),
+    end: () => stop.abort(),
+    endsSilently: true,
+  };
   session.requests.add(request);
   onClosed(c, () => session.requests.delete(request));
-  return answer(c, caller, body, setting, stop);
+  return relay(c, await answer(c, caller, body, setting, stop));
 }
 
 /** The stream for notifications that belong to no request. A new one replaces the last, which may be dead unnoticed. */
 export function listen(c: RequestContext, caller: McpCaller, session: HttpSession, draining: AbortSignal): Response {
   if (!headerOf(c, "accept")?.includes("text/event-stream"))
     return rpcError(406, -32000, "Accept must include text/event-stream.");
-  const { outgoing } = c.env;
-  const write = (text: string): void => {
-    if (!outgoing.writableEnded && outgoing.writableLength < MAX_UNREAD_BYTES) outgoing.write(text);
+  const outgoing = replyOf(c);
+  const write = (text: string): boolean => {
+    if (outgoing.isBehind) return false;
+    outgoing.send(text);
+    return true;
   };
   const tell: Tell = (method, params) =>
     write(`event: message\ndata: ${asLine(stringifyJson({ jsonrpc: "2.0", method, params }))}\n`);
@@ -97,6 +98,6 @@ async function answer(
   stop: AbortController,
 ): Promise<Response> {
   onClosed(c, () => stop.abort());
-  const handle = legacyStatelessFallback(() => createServer(caller, setting));
-  return unmarked(await handle(requestFor(c, stop.signal), { parsedBody: markValue(body) }));
+  const handle = legacyStatelessFallback(() => createServer(caller, replyOf(c), setting));
+  return handle(requestFor(c, stop.signal), { parsedBody: markValue(body) });
 }

@@ -1,11 +1,13 @@
 import type { CallSettings } from "../../call/call.ts";
-import { ToolrackError } from "../../errors/index.ts";
-import type { JsonObject } from "../../json/value.ts";
+import { messageOf, ToolrackError } from "../../errors/index.ts";
+import { type JsonObject, stringifyJson } from "../../json/value.ts";
 import type { ClientChannel, Question } from "../../upstream/callers.ts";
 import { type Signal, Trigger, waitFor } from "../../upstream/wait.ts";
 
 const LOG_LEVELS = ["debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"];
-const MAX_UNREAD_NOTICES = 1000;
+const MAX_UNREAD_EVENTS = 1000;
+/** Of the progress and log messages that wait: for an exchange that is reading them, and for a client that is away. */
+const MAX_NOTICE_CHARS = { read: 1024 * 1024, parked: 16 * 1024 };
 
 export function isLogLevel(level: unknown): level is string {
   return LOG_LEVELS.includes(level as string);
@@ -19,7 +21,7 @@ export interface OpenQuestion {
 }
 
 export type PendingEvent =
-  | { readonly kind: "progress" | "log"; readonly params: JsonObject }
+  | { readonly kind: "progress" | "log"; readonly params: JsonObject; readonly chars: number }
   | ({ readonly kind: "question" } & OpenQuestion)
   | { readonly kind: "result"; readonly result: JsonObject }
   | { readonly kind: "error"; readonly error: unknown };
@@ -37,6 +39,9 @@ export class PendingCall {
   readonly #stop = new Trigger();
   /** Whether an exchange has begun to read its events. */
   isTakenUp = false;
+  /** Set while no exchange reads it. Says whether something of that size may be kept. */
+  mayKeep: ((value: object) => boolean) | undefined;
+  #noticeChars = 0;
   #wake: (() => void) | undefined;
   /** Resolves when the request has its outcome. */
   readonly settled: Promise<void>;
@@ -49,10 +54,14 @@ export class PendingCall {
       capabilities,
       logLevel,
       inputReply,
-      ask: (question, signal) =>
-        waitFor(new Promise<JsonObject>((answer) => this.#add({ kind: "question", question, signal, answer })), {
+      ask: async (question, signal) => {
+        if (this.#events.length >= MAX_UNREAD_EVENTS || this.mayKeep?.(question) === false) {
+          throw new ToolrackError("too_large", "Too many questions wait for this client.");
+        }
+        return waitFor(new Promise<JsonObject>((answer) => this.#add({ kind: "question", question, signal, answer })), {
           signal,
-        }),
+        });
+      },
       log: (params) => {
         if (logLevel && LOG_LEVELS.indexOf(String(params.level)) >= LOG_LEVELS.indexOf(logLevel))
           this.#notice("log", params);
@@ -60,8 +69,8 @@ export class PendingCall {
     };
     const onProgress = wantsProgress ? (progress: JsonObject) => this.#notice("progress", progress) : undefined;
     this.settled = run({ signal: this.#stop, client, onProgress }).then(
-      (result) => this.#add({ kind: "result", result }),
-      (error) => this.#add({ kind: "error", error }),
+      (result) => this.#end({ kind: "result", result }, result),
+      (error) => this.#end({ kind: "error", error }, { text: messageOf(error), rpc: error?.rpc }),
     );
   }
 
@@ -90,11 +99,24 @@ export class PendingCall {
     this.isTakenUp = true;
     const event = await this.peek(signal);
     this.#events.shift();
+    if ("chars" in event) this.#noticeChars -= event.chars;
     return event;
   }
 
   #notice(kind: "progress" | "log", params: JsonObject): void {
-    if (this.#events.length < MAX_UNREAD_NOTICES) this.#add({ kind, params });
+    if (this.#events.length >= MAX_UNREAD_EVENTS) return;
+    const chars = stringifyJson(params).length;
+    const isNext = this.#events.length === 0 && !this.mayKeep;
+    if (!isNext && this.#noticeChars + chars > MAX_NOTICE_CHARS[this.mayKeep ? "parked" : "read"]) return;
+    this.#noticeChars += chars;
+    this.#add({ kind, params, chars });
+  }
+
+  #end(outcome: PendingEvent, content: object): void {
+    if (this.mayKeep?.(content) !== false) return void this.#add(outcome);
+    const message =
+      "The request has run, but its result was dropped, since too much is kept for this caller's unanswered requests for input. Answer those first.";
+    this.#add({ kind: "error", error: new ToolrackError("too_large", message) });
   }
 
   #add(event: PendingEvent): void {

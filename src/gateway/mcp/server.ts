@@ -12,11 +12,12 @@ import {
   type ServerOptions,
 } from "@modelcontextprotocol/server";
 import { ToolrackError } from "../../errors/index.ts";
-import { isObject, type JsonObject, markValue, reviveMarks } from "../../json/value.ts";
+import { isObject, type JsonObject, jsonOf, markValue, reviveMarks } from "../../json/value.ts";
 import type { ResourceOrPrompt } from "../../policy/policy.ts";
 import { readableServers, visibleServers } from "../../servers/visibility.ts";
 import { CLIENT_INFO } from "../../upstream/link.ts";
 import type { Supervisor } from "../../upstream/supervisor.ts";
+import { type Outlet, requireRoom } from "../http/outbox.ts";
 import { asProtocolError, type McpCaller, requireText } from "./caller.ts";
 import { carry, type Exchange } from "./exchange.ts";
 import { isLogLevel, type PendingCall } from "./pending-call.ts";
@@ -109,7 +110,11 @@ export interface ServerSetting {
 }
 
 /** Large integers are marked on the SDK's side of this server (see json/value.ts). */
-export function createServer(caller: McpCaller, { handshake, session, started }: ServerSetting): Server {
+export function createServer(
+  caller: McpCaller,
+  outlet: Outlet,
+  { handshake, session, started }: ServerSetting,
+): Server {
   const server = new Server(SERVER_INFO, handshake ?? { capabilities: EVERYTHING });
   server.removeRequestHandler("logging/setLevel");
   // A handler that is registered by name has its result parsed, which drops the members that the SDK does not know.
@@ -117,8 +122,8 @@ export function createServer(caller: McpCaller, { handshake, session, started }:
     const handler = HANDLERS.get(request.method);
     if (!handler) throw new ProtocolError(ProtocolErrorCode.MethodNotFound, "Method not found");
     try {
-      const exchange = { ...exchangeOf(server, request, context, session), caller, started };
-      const result = markValue(asOurs(await handler(exchange)));
+      const exchange = { ...exchangeOf(server, outlet, request, context, session), caller, started };
+      const result = markValue(asOurs(requireRoom(outlet, await handler(exchange), jsonOf)));
       if (!session || request.method !== "tools/call" || result.structuredContent === undefined) return result;
       // The older revisions allow only an object there, so the SDK wraps other values, and their schemas in lists.
       return server.projectCallToolResult(
@@ -150,6 +155,7 @@ export function asOurs(whole: JsonObject): JsonObject {
 
 function exchangeOf(
   server: Server,
+  outlet: Outlet,
   { id, method, params }: JSONRPCRequest,
   { mcpReq }: ServerContext,
   session: Session | undefined,
@@ -166,7 +172,12 @@ function exchangeOf(
       inputResponses: mcpReq.inputResponses,
       requestState: mcpReq.requestState(),
     }),
-    notify: (name, details) => send({ jsonrpc: "2.0", method: name, params: details }).catch(() => {}),
-    ask: async ({ question, signal }) => reviveMarks((await session?.ask(question, signal, send)) ?? {}),
+    notify: async (name, details) => {
+      if (!outlet.isBehind) await send({ jsonrpc: "2.0", method: name, params: details }).catch(() => {});
+    },
+    ask: async ({ question, signal }) => {
+      if (outlet.isFull) throw new ProtocolError(ProtocolErrorCode.InternalError, "The client is not reading.");
+      return reviveMarks((await session?.ask(question, signal, send)) ?? {});
+    },
   };
 }

@@ -3,7 +3,7 @@ import { type JSONRPCMessage, ProtocolError } from "@modelcontextprotocol/server
 import { ToolrackError } from "../../errors/index.ts";
 import { isObject, type JsonObject } from "../../json/value.ts";
 import type { Question } from "../../upstream/callers.ts";
-import { waitFor } from "../../upstream/wait.ts";
+import { Trigger, waitFor } from "../../upstream/wait.ts";
 import { RateLimited } from "../admission.ts";
 import type { McpCaller } from "./caller.ts";
 import { type Tell, Watch } from "./watch.ts";
@@ -14,13 +14,15 @@ export class Session {
   logLevel = "debug";
   /** Where notifications go that belong to no request. */
   tell: Tell | undefined;
+  /** Fires when the key is gone. Its calls then end with a refusal, which their client waits to read. */
+  readonly revoked = new Trigger();
 
   readonly #questions = new Map<unknown, (answer: JSONRPCMessage) => void>();
   #watch: Watch | undefined;
 
   /** Made when first needed, since most sessions only list and call. */
   watch(caller: McpCaller): Watch {
-    this.#watch ??= new Watch(caller, (method, params) => this.tell?.(method, params));
+    this.#watch ??= new Watch(caller, (method, params) => this.tell?.(method, params) ?? true);
     return this.#watch;
   }
 
@@ -84,6 +86,8 @@ export interface OpenRequest {
   /** The client's own id, as text. A stream of notifications has none. */
   readonly id: string | undefined;
   end(): void;
+  /** True where ending it would close its response with no answer. */
+  readonly endsSilently?: boolean;
 }
 
 export class HttpSession extends Session {
@@ -107,7 +111,7 @@ export class HttpSession extends Session {
 
   override close(): void {
     super.close();
-    for (const request of this.requests) request.end();
+    for (const request of this.requests) if (!this.revoked.aborted || !request.endsSilently) request.end();
   }
 }
 
@@ -149,6 +153,11 @@ export class Sessions {
     if (own?.delete(session.id)) this.#count -= 1;
     if (own?.size === 0) this.#byKey.delete(keyId);
     session.close();
+  }
+
+  revoke(keyId: string, session: HttpSession): void {
+    session.revoked.abort();
+    this.drop(keyId, session);
   }
 
   dropIdle(minutes: number = SESSION_LIMITS.idleMinutes): void {

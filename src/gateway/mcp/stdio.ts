@@ -16,10 +16,13 @@ import { markText, nestsDeeperThan, unmarkText } from "../../json/value.ts";
 import { passedCapabilities } from "../../upstream/callers.ts";
 import { edgesOf, LineSplitter, type LongLine } from "../../upstream/lines.ts";
 import { LIMITS } from "../admission.ts";
+import { type Outlet, UNREAD_LIMITS } from "../http/outbox.ts";
 import type { McpCaller } from "./caller.ts";
 import { createServer, handshakeAt } from "./server.ts";
 import { Session } from "./sessions.ts";
 import { subscribeAll } from "./watch.ts";
+
+const MOST_UNREAD_LINES = 50_000;
 
 const ID = String.raw`"id"\s*:\s*(-?(?:0|[1-9]\d*)|"[^"\\\p{Cc}]*")\s*`;
 const PLAIN_MEMBER = String.raw`"(?:jsonrpc|method)"\s*:\s*"[^"]*"\s*`;
@@ -36,13 +39,17 @@ export function serveStreams(caller: McpCaller, input: Readable, output: Writabl
     return false;
   });
   const build = async ({ era }: { era: string }): Promise<Server> => {
-    const server = createServer(caller, {
+    const server = createServer(caller, transport, {
       handshake: await handshakeAt(caller),
       session: era === "legacy" ? session : undefined,
     });
     const beginTelling = (): void => {
       session.watch(caller);
-      session.tell = (method, params) => void server.notification({ method, params }).catch(() => {});
+      session.tell = (method, params) => {
+        if (transport.isBehind) return false;
+        server.notification({ method, params }).catch(() => {});
+        return true;
+      };
     };
     if (era === "legacy") server.oninitialized = beginTelling;
     else beginTelling();
@@ -53,7 +60,7 @@ export function serveStreams(caller: McpCaller, input: Readable, output: Writabl
 }
 
 /** The SDK's own would round large integers, and close at a message over 10 MiB. */
-class LineTransport implements Transport {
+class LineTransport implements Transport, Outlet {
   onmessage?: (message: JSONRPCMessage) => void;
   onclose?: () => void;
   readonly finished: Promise<void>;
@@ -63,6 +70,7 @@ class LineTransport implements Transport {
   readonly #take: (message: JSONRPCMessage) => boolean;
   /** The ids of requests that are owed an answer. */
   readonly #owed: unknown[] = [];
+  #unreadLines = 0;
   #finish = (): void => {};
 
   /** `take` sees each message first, and the SDK gets what it leaves. */
@@ -75,6 +83,14 @@ class LineTransport implements Transport {
     });
   }
 
+  get isBehind(): boolean {
+    return this.#output.writableLength >= UNREAD_LIMITS.bytesPerStream;
+  }
+
+  get isFull(): boolean {
+    return this.#output.writableLength >= UNREAD_LIMITS.bytesPerKey;
+  }
+
   async start(): Promise<void> {
     const lines = new LineSplitter(LIMITS.bodyBytes, (line) => this.#receive(line));
     this.#output.on("error", this.#finish);
@@ -85,14 +101,30 @@ class LineTransport implements Transport {
     });
   }
 
+  /** It does not wait for the write, or the SDK would keep each unread message on the heap. */
   async send(message: object): Promise<void> {
-    await new Promise((written) => this.#output.write(asLine(unmarkText(JSON.stringify(message))), written));
-    if ("id" in message && !("method" in message)) this.#settle(message.id);
+    const id = "id" in message && !("method" in message) ? message.id : undefined;
+    this.#write(Buffer.from(asLine(unmarkText(JSON.stringify(message)))), id);
   }
 
   async close(): Promise<void> {
     this.#finish();
     this.onclose?.();
+  }
+
+  /** No more requests are read while too many answers are unread. */
+  #write(line: Buffer, answered: unknown): void {
+    this.#unreadLines += 1;
+    this.#output.write(line, () => {
+      this.#unreadLines -= 1;
+      if (answered !== undefined) this.#settle(answered);
+      if (!this.#isClogged) this.#input.resume();
+    });
+    if (this.#isClogged) this.#input.pause();
+  }
+
+  get #isClogged(): boolean {
+    return this.isFull || this.#unreadLines >= MOST_UNREAD_LINES;
   }
 
   #settle(id: unknown): void {

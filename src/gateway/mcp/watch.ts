@@ -1,26 +1,42 @@
 import type { ResourceOrPromptTarget } from "../../call/call.ts";
-import { fixedTools, shownUpFront } from "../../call/fixed-tools.ts";
+import { fixedTools } from "../../call/fixed-tools.ts";
 import { callResourceOrPrompt } from "../../call/pipeline.ts";
-import type { Entry } from "../../catalog/catalog.ts";
 import { ToolrackError } from "../../errors/index.ts";
-import type { JsonObject } from "../../json/value.ts";
-import type { Notice } from "../../servers/registry.ts";
-import { readableServers, visibleEntries } from "../../servers/visibility.ts";
+import { type JsonObject, oncePer } from "../../json/value.ts";
+import type { Principal } from "../../policy/grant.ts";
+import type { Notice, ServerRegistry } from "../../servers/registry.ts";
+import { readableServers, visibleServers } from "../../servers/visibility.ts";
 import { unavailable } from "../../upstream/send.ts";
 import type { Supervisor } from "../../upstream/supervisor.ts";
+import { Allowance } from "./allowance.ts";
 import type { McpCaller } from "./caller.ts";
 import { resourceTarget } from "./resources-and-prompts.ts";
+import { type Lineup, lineupOf, NOTHING, type Sight, sightOf, viewpointOf } from "./sight.ts";
 import { exposureAt } from "./tools.ts";
 
 const MAX_SUBSCRIPTIONS = 256;
+/** A subscription counts as its URI and `SUBSCRIPTION_COST`. */
+const SUBSCRIPTION_LIMITS = { bytesPerKey: 8 * 2 ** 20, bytes: 32 * 2 ** 20, bytesAssured: 64 * 1024 };
+const SUBSCRIPTION_COST = 1024;
+/** After a notification, the next ones wait so long, and those that say the same become one. */
+const PAUSE_MS = 250;
+const TOOLS_CHANGED = "notifications/tools/list_changed";
 const UPDATED = "notifications/resources/updated";
 const LIST_CHANGES = ["notifications/resources/list_changed", "notifications/prompts/list_changed"];
 
-export type Tell = (method: string, params?: JsonObject) => void;
+/** Returns false if the client is too far behind to be told now. */
+export type Tell = (method: string, params?: JsonObject) => boolean;
+
+const allowanceOf = oncePer((_: ServerRegistry) => new Allowance(SUBSCRIPTION_LIMITS));
 
 interface Subscribed {
   readonly instance: Supervisor;
   readonly release: () => void;
+}
+
+interface Owed {
+  readonly method: string;
+  readonly params?: JsonObject;
 }
 
 /** Tells one client of changes to what it can see, and of no others. */
@@ -28,14 +44,22 @@ export class Watch {
   readonly #caller: McpCaller;
   readonly #tell: Tell;
   readonly #subscribed = new Map<string, Subscribed>();
-  #tools: readonly Entry[] = [];
+  readonly #sights = new Map<string, Sight>();
+  /** The servers that are worth another look. */
+  readonly #stale = new Set<string>();
+  /** What the client has yet to be told, by URI or method. Each is owed once, so a flood takes no room. */
+  readonly #owed = new Map<string, Owed>();
+  #pause: NodeJS.Timeout | undefined;
+  #lineup: Lineup;
+  #viewpoint = "";
   #fixed = "";
-  #serversWithItems = ":";
+  #isLookDue = false;
   #isClosed = false;
 
   constructor(caller: McpCaller, tell: Tell) {
     this.#caller = caller;
     this.#tell = tell;
+    this.#lineup = lineupOf(caller.runtime.servers.pools);
     this.#compare();
     caller.runtime.servers
       .on("tools", this.#onTools)
@@ -46,18 +70,30 @@ export class Watch {
 
   /** For after anything that may have changed what the caller sees. */
   readonly review = (): void => {
-    for (const method of this.#compare()) this.#tell(method);
+    if (this.#isLookDue) return;
+    this.#isLookDue = true;
+    // A lockfile announces every server at once, and one look serves them all.
+    queueMicrotask(() => {
+      this.#isLookDue = false;
+      if (!this.#isClosed) this.#owe(this.#compare().map((method) => ({ method })));
+    });
   };
 
   async subscribe(uri: string, signal?: AbortSignal): Promise<void> {
     const { runtime, environment } = this.#caller;
     const send: ResourceOrPromptTarget["send"] = async (instance, params, sending) => {
       if (!instance.connection) throw unavailable(instance);
-      const release = await instance.subscriptions.hold(
-        instance.connection,
-        String(params.uri),
-        sending.timeoutSeconds,
-      );
+      const giveBack = this.#takeRoomFor(uri);
+      const leave = await instance.subscriptions
+        .hold(instance.connection, String(params.uri), sending.timeoutSeconds)
+        .catch((error) => {
+          giveBack();
+          throw error;
+        });
+      const release = (): void => {
+        giveBack();
+        leave();
+      };
       this.unsubscribe(uri);
       if (this.#isClosed || this.#subscribed.size >= MAX_SUBSCRIPTIONS) {
         release();
@@ -73,10 +109,12 @@ export class Watch {
   unsubscribe(uri: string): void {
     this.#subscribed.get(uri)?.release();
     this.#subscribed.delete(uri);
+    this.#owed.delete(`${UPDATED} ${uri}`);
   }
 
   close(): void {
     this.#isClosed = true;
+    clearTimeout(this.#pause);
     this.#caller.runtime.servers
       .off("tools", this.#onTools)
       .off("server", this.#onServer)
@@ -85,22 +123,45 @@ export class Watch {
     for (const uri of this.#subscribed.keys()) this.unsubscribe(uri);
   }
 
+  #takeRoomFor(uri: string): () => void {
+    const { runtime, keyId } = this.#caller;
+    const giveBack = allowanceOf(runtime.servers).take(keyId, uri.length + SUBSCRIPTION_COST);
+    if (giveBack) return giveBack;
+    throw new ToolrackError("too_large", "this caller watches too many resources. Unsubscribe from some");
+  }
+
   readonly #onTools = ({ server, owner }: Pick<Notice, "server"> & { owner?: string | undefined }): void => {
-    if ((this.#caller.server ?? server) === server && (owner ?? this.#caller.keyId) === this.#caller.keyId)
-      this.review();
+    if ((this.#caller.server ?? server) !== server || (owner ?? this.#caller.keyId) !== this.#caller.keyId) return;
+    this.#stale.add(server);
+    this.review();
   };
 
   readonly #onServer = ({ name }: { name: string }): void => this.#onTools({ server: name });
 
   readonly #onNotice = ({ server, owner, method, params }: Notice): void => {
+    if ((this.#caller.server ?? server) !== server || (owner ?? this.#caller.keyId) !== this.#caller.keyId) return;
+    const isUpdate = method === UPDATED && this.#subscribed.get(String(params.uri))?.instance.config.name === server;
+    if (!isUpdate && !LIST_CHANGES.includes(method)) return;
+    if (this.#owed.has(isUpdate ? `${method} ${params.uri}` : method)) return;
     const principal = this.#principal();
-    if (!principal || (this.#caller.server ?? server) !== server) return;
+    if (!principal) return;
     const kind = method.startsWith("notifications/prompts/") ? "prompt" : "resource";
     const [instance] = readableServers(this.#caller.runtime.servers, principal, kind, server);
-    if (!instance || instance.owner !== owner) return;
-    if (LIST_CHANGES.includes(method)) this.#tell(method);
-    else if (method === UPDATED && this.#subscribed.get(String(params.uri))?.instance.config.name === server) {
-      this.#tell(method, { uri: params.uri });
+    if (instance && instance.owner === owner)
+      this.#owe([isUpdate ? { method, params: { uri: params.uri } } : { method }]);
+  };
+
+  #owe(notifications: readonly Owed[]): void {
+    for (const owed of notifications)
+      this.#owed.set(owed.params ? `${owed.method} ${owed.params.uri}` : owed.method, owed);
+    if (!this.#pause) this.#tellOwed();
+  }
+
+  readonly #tellOwed = (): void => {
+    this.#pause = this.#owed.size > 0 ? setTimeout(this.#tellOwed, PAUSE_MS).unref() : undefined;
+    for (const [subject, { method, params }] of this.#owed) {
+      if (!this.#tell(method, params)) return;
+      this.#owed.delete(subject);
     }
   };
 
@@ -114,47 +175,47 @@ export class Watch {
     }
   }
 
-  /** Takes a new look, and returns the notifications that it calls for. */
+  /** Looks again at the servers that changed, or at all if the caller's policy did. Returns what to tell. */
   #compare(): string[] {
-    const { runtime, server } = this.#caller;
+    const { servers } = this.#caller.runtime;
     const principal = this.#principal();
     if (!principal) return [];
-    const exposure = exposureAt(this.#caller);
-    const tools = shownUpFront(visibleEntries(runtime.servers, principal, server), exposure);
-    const fixed = fixedTools(exposure)
+    const viewpoint = viewpointOf(principal, exposureAt(this.#caller));
+    const lineup = lineupOf(servers.pools);
+    const summary = `${viewpoint.policy} ${viewpoint.reach}`;
+    const names = new Set([
+      ...this.#stale,
+      ...(lineup === this.#lineup ? [] : lineup.changedSince(this.#lineup)),
+      ...(summary === this.#viewpoint ? [] : [...servers.functions.keys(), ...servers.pools.keys()]),
+    ]);
+    const fixed = fixedTools(viewpoint.exposure)
       .map(({ definition }) => definition.name)
       .join();
-    const [withResources = [], withPrompts = []] = (["resource", "prompt"] as const).map((kind) =>
-      readableServers(runtime.servers, principal, kind, server).filter(
-        ({ profile }) => profile?.capabilities[`${kind}s`],
-      ),
-    );
-    const serversWithItems = [withResources, withPrompts]
-      .map((servers) => servers.map(({ config }) => config.name))
-      .join(":");
-    const changes = [
-      ...(isSameList(tools, this.#tools) && fixed === this.#fixed ? [] : ["notifications/tools/list_changed"]),
-      ...(serversWithItems === this.#serversWithItems ? [] : LIST_CHANGES),
-    ];
-    [this.#tools, this.#fixed, this.#serversWithItems] = [tools, fixed, serversWithItems];
-    this.#follow(withResources);
-    return changes;
+    let [hasOtherTools, hasOtherItems] = [fixed !== this.#fixed, false];
+    [this.#lineup, this.#viewpoint, this.#fixed] = [lineup, summary, fixed];
+    this.#stale.clear();
+
+    for (const name of names) {
+      if ((this.#caller.server ?? name) !== name) continue;
+      const [before, now] = [this.#sights.get(name) ?? NOTHING, sightOf(servers, viewpoint, name)];
+      if (now === NOTHING) this.#sights.delete(name);
+      else this.#sights.set(name, now);
+      hasOtherTools ||= now.tools !== before.tools;
+      hasOtherItems ||= now.hasResources !== before.hasResources || now.hasPrompts !== before.hasPrompts;
+    }
+    this.#follow(principal, names);
+    return [...(hasOtherTools ? [TOOLS_CHANGED] : []), ...(hasOtherItems ? LIST_CHANGES : [])];
   }
 
   /** A reload replaces an instance, and the new one knows of no subscription. */
-  #follow(current: readonly Supervisor[]): void {
+  #follow(principal: Principal, changed: ReadonlySet<string>): void {
     for (const [uri, { instance }] of this.#subscribed) {
-      const successor = current.find(({ config }) => config.name === instance.config.name);
-      if (successor && successor !== instance) this.subscribe(uri).catch(() => {});
+      const { name } = instance.config;
+      if (!changed.has(name) || !this.#sights.get(name)?.hasResources) continue;
+      const [successor] = visibleServers(this.#caller.runtime.servers, principal, name);
+      if (successor !== instance) this.subscribe(uri).catch(() => {});
     }
   }
-}
-
-function isSameList(now: readonly Entry[], before: readonly Entry[]): boolean {
-  const isSame = ({ id, definition }: Entry, other: Entry | undefined): boolean =>
-    id === other?.id &&
-    (definition === other.definition || JSON.stringify(definition) === JSON.stringify(other.definition));
-  return now.length === before.length && now.every((entry, index) => isSame(entry, before[index]));
 }
 
 /** For the params of `subscriptions/listen`. A URI that cannot be watched stays silent, and the rest still work. */

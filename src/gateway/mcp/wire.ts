@@ -1,9 +1,11 @@
 /** Between Node's HTTP and the SDK's handlers, which speak `Request` and `Response`. */
 
+import { RESPONSE_ALREADY_SENT } from "@hono/node-server/utils/response";
 import { escapeSeparators } from "../../json/escape.ts";
 import { ExactInteger, isObject, type JsonObject, stringifyJson, unmarkText } from "../../json/value.ts";
 import type { RequestContext } from "../context.ts";
-import { jsonResponse } from "../http/messages.ts";
+import { jsonResponse, onClosed } from "../http/messages.ts";
+import { replyOf } from "../http/outbox.ts";
 
 export function headerOf(c: RequestContext, name: string): string | undefined {
   return c.env.incoming.headers[name] as string | undefined;
@@ -28,16 +30,29 @@ export function requestFor(c: RequestContext, signal: AbortSignal): Request {
   return Object.defineProperty(request, "signal", { value: signal });
 }
 
-/** Gives marked integers their digits back, and keeps an event's data on one line. The SDK writes each as one chunk. */
-export async function unmarked(response: Response): Promise<Response> {
+/** Sends the SDK's response. Marked integers get their digits back, and an event's data stays on one line. */
+export async function relay(c: RequestContext, response: Response): Promise<Response> {
   const { status, headers, body } = response;
   if (!body) return response;
   if (!headers.get("content-type")?.startsWith("text/event-stream")) {
     return new Response(unmarkText(await response.text()), { status, headers });
   }
-  const unmark = new TransformStream<Uint8Array, Uint8Array>({
-    transform: (chunk, stream) =>
-      stream.enqueue(Buffer.from(escapeSeparators(unmarkText(Buffer.from(chunk).toString())))),
-  });
-  return new Response(body.pipeThrough(unmark), { status, headers });
+  const reply = replyOf(c);
+  reply.writeHead(status, Object.fromEntries(headers)).flushHeaders();
+  const events = body.getReader();
+  onClosed(c, () => void events.cancel().catch(() => {}));
+  // The SDK queues without bound for a slow reader, so each event is taken at once to where it is counted.
+  const passOn = async (): Promise<boolean> => {
+    const { value } = await events.read();
+    if (value)
+      reply.send(escapeSeparators(unmarkText(Buffer.from(value.buffer, value.byteOffset, value.length).toString())));
+    return value !== undefined;
+  };
+  try {
+    while (await passOn());
+    reply.end();
+  } catch {
+    reply.destroy();
+  }
+  return RESPONSE_ALREADY_SENT;
 }

@@ -20,6 +20,7 @@ import { visibleCatalogs } from "../../servers/visibility.ts";
 import type { Gateway, GatewayEnv, RequestContext } from "../context.ts";
 import { environmentOf } from "../environment.ts";
 import { disconnectSignal, errorBody, errorResponse, jsonResponse, parseObject, readBytes } from "../http/messages.ts";
+import { type Reply, replyOf, requireRoom } from "../http/outbox.ts";
 import { refuseMisplaced } from "../narrowing.ts";
 
 interface WithheldTool {
@@ -32,6 +33,7 @@ export function restRoutes(gateway: Gateway): Hono<GatewayEnv> {
   const callerOf = (c: RequestContext) => environmentOf(gateway, c, "rest");
   return new Hono<GatewayEnv>()
     .get("/mcp-rest/tools/list", async (c) => {
+      replyOf(c).pace?.watch();
       const environment = callerOf(c);
       const request = listRequest(c);
       const listing = await list(runtime, environment, request);
@@ -100,7 +102,6 @@ function listResponse({ entries, unavailable }: Listing, mode: string, withheld:
 
 const NDJSON = "application/x-ndjson";
 const READER = byCommand();
-const MAX_UNREAD_PROGRESS_BYTES = 1024 * 1024;
 
 export async function restCall(gateway: Gateway, c: RequestContext): Promise<Response> {
   const body = parseObject(await readBytes(c));
@@ -122,19 +123,22 @@ export async function restCall(gateway: Gateway, c: RequestContext): Promise<Res
       maxOutputChars,
       reader: READER,
     });
-  return c.env.incoming.headers.accept === NDJSON ? streamed(c, run) : jsonResponse(jsonOf(await run()));
+  const reply = replyOf(c);
+  if (c.env.incoming.headers.accept === NDJSON) return streamed(reply, run);
+  return jsonResponse(jsonOf(requireRoom(reply, await run(), jsonOf)));
 }
 
 /** Becomes a stream of lines at the first progress. Until then, the answer is the plain one with its status. */
 async function streamed(
-  { env: { outgoing } }: RequestContext,
+  outgoing: Reply,
   run: (onProgress: (progress: Progress) => void) => Promise<ToolResult>,
 ): Promise<Response> {
   try {
     const result = await run((progress) => {
       if (!outgoing.headersSent) outgoing.writeHead(200, { "content-type": NDJSON });
-      if (outgoing.writableLength < MAX_UNREAD_PROGRESS_BYTES) outgoing.write(asLine(JSON.stringify({ progress })));
+      if (!outgoing.isBehind) outgoing.send(asLine(JSON.stringify({ progress })));
     });
+    requireRoom(outgoing, result, jsonOf);
     if (!outgoing.headersSent) return jsonResponse(jsonOf(result));
     outgoing.end(asLine(`{"result":${jsonOf(result)}}`));
   } catch (error) {

@@ -1,0 +1,238 @@
+/** What the gateway has written and its clients have yet to read: counted, bounded, and kept off the heap. */
+
+import { type IncomingMessage, ServerResponse } from "node:http";
+import type { Socket } from "node:net";
+import { ToolrackError } from "../../errors/index.ts";
+import type { Pace } from "../../upstream/pace.ts";
+import { RateLimited } from "../admission.ts";
+import type { Identity, RequestContext } from "../context.ts";
+import { errorBody } from "./messages.ts";
+
+const MIB = 2 ** 20;
+
+export const UNREAD_LIMITS = {
+  /** Past it, a key's new requests are refused, and so are large results of the calls that it has under way. */
+  bytesPerKey: 256 * MIB,
+  /** Past it, the response that has stood still for longest is cut off. */
+  bytes: 512 * MIB,
+  /** Past it, a stream gets no progress and no log messages. */
+  bytesPerStream: MIB,
+  /** A client that takes nothing for so long is cut off. */
+  stallSeconds: 30,
+  /** Requests that wait behind another on their connection. */
+  pipelined: 256,
+} as const;
+
+/** A response is written in slices, since only the end of a write shows that its client is reading. */
+const SLICE_BYTES = 64 * 1024;
+/** What a chunk costs beside its bytes, so that a million tiny ones count for what they take. */
+const CHUNK_COST = 256;
+const SWEEP_MS = 1000;
+
+/** The way to one client, over HTTP or stdio. */
+export interface Outlet {
+  /** Whether so much is unread that what can be left out should be. */
+  readonly isBehind: boolean;
+  /** Whether so much is unread that no large result may be added. */
+  readonly isFull: boolean;
+}
+
+/** For a result that has arrived since its call was admitted. `print` runs only if the outlet is full. */
+export function requireRoom<Result>(outlet: Outlet, result: Result, print: (result: Result) => string): Result {
+  if (!outlet.isFull || print(result).length <= SLICE_BYTES) return result;
+  throw new ToolrackError(
+    "too_large",
+    `The request has run, but its result was dropped, since this caller has ${UNREAD_LIMITS.bytesPerKey / MIB} MiB of earlier answers unread. Read those, and ask for fewer large results at once.`,
+  );
+}
+
+/** Every response of the gateway is one of these, so no route can write round the bounds. */
+export class Reply<Incoming extends IncomingMessage = IncomingMessage>
+  extends ServerResponse<Incoming>
+  implements Outlet
+{
+  outbox: Outbox | undefined;
+  /** Responses to requests with no key count together. */
+  keyId = "";
+  /** A large answer counts as its key's work, which slows that key's next requests. */
+  pace: Pace | undefined;
+  unreadBytes = 0;
+  /** When its client last took something, or it began to wait. */
+  movedAt = 0;
+  #chunks: Buffer[] | undefined;
+  #isEnding = false;
+
+  get isBehind(): boolean {
+    return this.unreadBytes >= UNREAD_LIMITS.bytesPerStream || (this.unreadBytes > 0 && this.isFull);
+  }
+
+  get isFull(): boolean {
+    return this.outbox?.isFull(this.keyId) === true;
+  }
+
+  /** Throws where the key has left too much unread. */
+  belongTo({ id, name }: Identity, pace: Pace): void {
+    if (this.outbox?.isFull(id)) {
+      throw new RateLimited(
+        `Key ${name} has ${UNREAD_LIMITS.bytesPerKey / MIB} MiB of answers unread, which is the limit. Read them, or close their connections.`,
+      );
+    }
+    this.keyId = id;
+    this.pace = pace;
+  }
+
+  /** Writes the next part of the body. */
+  send(data: string | Uint8Array): void {
+    if (this.destroyed || this.#isEnding || this.writableEnded) return;
+    if (data.length > SLICE_BYTES) this.pace?.watch();
+    const chunk =
+      typeof data === "string" ? Buffer.from(data) : Buffer.from(data.buffer, data.byteOffset, data.byteLength);
+    const isIdle = !this.#chunks;
+    this.#chunks ??= [];
+    this.#chunks.push(chunk);
+    this.outbox?.add(this, chunk.length + CHUNK_COST);
+    if (isIdle) this.#writeFrom(0);
+  }
+
+  override end(data?: unknown, encoding?: unknown, done?: unknown): this {
+    const body = typeof data === "string" || data instanceof Uint8Array ? data : "";
+    if (this.#chunks || body.length > SLICE_BYTES) {
+      if (body.length > 0) this.send(body);
+      this.#isEnding = true;
+      return this;
+    }
+    super.end(data, encoding as BufferEncoding, done as () => void);
+    if (this.writableLength > 0 && !this.destroyed) this.outbox?.add(this, this.writableLength);
+    return this;
+  }
+
+  /** A reset, since the system would keep the unsent bytes of a connection that is merely closed. */
+  cutOff(): void {
+    this.#chunks = undefined;
+    if (this.socket && !this.socket.destroyed) this.socket.resetAndDestroy();
+    this.destroy();
+  }
+
+  #writeFrom(start: number): void {
+    const chunk = this.#chunks?.[0];
+    if (!chunk || this.destroyed) {
+      this.#chunks = undefined;
+      if (this.#isEnding && !this.destroyed) this.end();
+      return;
+    }
+    const next = start + SLICE_BYTES;
+    this.write(chunk.subarray(start, next), (error) => {
+      if (error) return;
+      this.movedAt = performance.now();
+      if (next < chunk.length) return this.#writeFrom(next);
+      this.#chunks?.shift();
+      this.outbox?.subtract(this, chunk.length + CHUNK_COST);
+      this.#writeFrom(0);
+    });
+  }
+}
+
+export function replyOf(c: RequestContext): Reply {
+  return c.env.outgoing as Reply;
+}
+
+/** The unread bytes of one gateway. */
+export class Outbox {
+  unreadBytes = 0;
+  readonly #byKey = new Map<string, number>();
+  /** From their first wait until they close. */
+  readonly #replies = new Set<Reply>();
+  readonly #pipelined = new WeakMap<Socket, number>();
+  readonly #onCutOff: (keyId: string, cause: string) => void;
+
+  constructor(stop: AbortSignal, onCutOff: (keyId: string, cause: string) => void) {
+    this.#onCutOff = onCutOff;
+    const sweep = setInterval(() => this.cutOffStalled(), SWEEP_MS).unref();
+    stop.addEventListener("abort", () => clearInterval(sweep));
+  }
+
+  /** A pipelined request begins when the answer before it has been written, so a connection has one answer at a time. */
+  listener(handle: (incoming: IncomingMessage, reply: Reply) => unknown) {
+    return (incoming: IncomingMessage, reply: Reply): void => {
+      reply.outbox = this;
+      if (reply.socket) return void handle(incoming, reply);
+      const { socket } = incoming;
+      const waiting = this.#pipelined.get(socket) ?? 0;
+      if (waiting >= UNREAD_LIMITS.pipelined) return void refusePipelined(reply);
+      this.#pipelined.set(socket, waiting + 1);
+      reply.once("socket", () => {
+        this.#pipelined.set(socket, (this.#pipelined.get(socket) ?? 1) - 1);
+        setImmediate(() => socket.destroyed || handle(incoming, reply));
+      });
+    };
+  }
+
+  isFull(keyId: string): boolean {
+    return this.unreadBytes >= UNREAD_LIMITS.bytesPerKey && this.#of(keyId) >= UNREAD_LIMITS.bytesPerKey;
+  }
+
+  add(reply: Reply, bytes: number): void {
+    // Lists and pages that were admitted together have no refusal of their own, so they take the place of an older one.
+    if (bytes > SLICE_BYTES + CHUNK_COST) {
+      while (this.isFull(reply.keyId) && this.#cutOffStillest("its key has too much unread", reply.keyId));
+    }
+    while (this.unreadBytes + bytes > UNREAD_LIMITS.bytes && this.#cutOffStillest("too much is unread in all"));
+    if (reply.destroyed) return;
+    if (reply.unreadBytes === 0) reply.movedAt = performance.now();
+    if (!this.#replies.has(reply)) {
+      this.#replies.add(reply);
+      reply.once("close", () => this.#forget(reply));
+    }
+    this.#count(reply, bytes);
+  }
+
+  subtract(reply: Reply, bytes: number): void {
+    if (this.#replies.has(reply)) this.#count(reply, -bytes);
+  }
+
+  cutOffStalled(seconds: number = UNREAD_LIMITS.stallSeconds): void {
+    const since = performance.now() - seconds * 1000;
+    for (const reply of this.#replies) {
+      if (reply.unreadBytes > 0 && reply.movedAt <= since) this.#cutOff(reply, `it read nothing for ${seconds} s`);
+    }
+  }
+
+  #cutOffStillest(cause: string, keyId?: string): boolean {
+    let stillest: Reply | undefined;
+    for (const reply of this.#replies) {
+      if (reply.unreadBytes === 0 || (keyId ?? reply.keyId) !== reply.keyId) continue;
+      if (!stillest || reply.movedAt < stillest.movedAt) stillest = reply;
+    }
+    if (stillest) this.#cutOff(stillest, cause);
+    return stillest !== undefined;
+  }
+
+  #cutOff(reply: Reply, cause: string): void {
+    this.#forget(reply);
+    reply.cutOff();
+    this.#onCutOff(reply.keyId, cause);
+  }
+
+  #forget(reply: Reply): void {
+    if (this.#replies.delete(reply)) this.#count(reply, -reply.unreadBytes);
+  }
+
+  #of(keyId: string): number {
+    return this.#byKey.get(keyId) ?? 0;
+  }
+
+  #count(reply: Reply, bytes: number): void {
+    reply.unreadBytes += bytes;
+    this.unreadBytes += bytes;
+    const own = this.#of(reply.keyId) + bytes;
+    if (own === 0) this.#byKey.delete(reply.keyId);
+    else this.#byKey.set(reply.keyId, own);
+  }
+}
+
+/** Node stops reading a connection on which such answers pile up, so they need no counting. */
+function refusePipelined(reply: Reply): void {
+  const refusal = new RateLimited(`${UNREAD_LIMITS.pipelined} requests wait on this connection, which is the limit.`);
+  reply.outbox = undefined;
+  reply.writeHead(429, { "content-type": "application/json", "retry-after": "1" }).end(errorBody(refusal));
+}
