@@ -66,7 +66,9 @@ export function scanRunning(
   const seen = new Map<string, LockedTools>();
   const unchecked: string[] = [];
   for (const [server, pool] of registry.pools) {
-    const known = pool.instances.filter(({ connection, remembered }) => connection || remembered);
+    // What a stopped instance remembers may be older than what a running one says.
+    const running = pool.instances.filter(({ connection }) => connection);
+    const known = running.length > 0 ? running : pool.instances.filter(({ remembered }) => remembered);
     const approved: LockedTools = locked.get(server) ?? new Map();
     if (known.length === 0) unchecked.push(server);
     // A registry is one kind of client, so it sees only one of a tool's approved definitions.

@@ -70,6 +70,6 @@ for (let logins = 0; ; logins += 1) {
     break;
   } catch (error) {
     if (logins === MOST_LOGINS || !error.message.includes("toolrack login suite")) throw error;
-    await logIn((await loadConfig({ config })).servers.get("suite"), { visit });
+    await logIn(await loadConfig({ config }), "suite", { visit });
   }
 }
