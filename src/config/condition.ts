@@ -2,21 +2,45 @@
 
 import { isAbsolute, relative, sep } from "node:path";
 import { Environment } from "@marcbachmann/cel-js";
-import { messageOf } from "../errors/index.ts";
+import { messageOf, unlessThrown } from "../errors/index.ts";
 import { ExactInteger, isObject } from "../json/value.ts";
+import { celPattern, isGuessing, type Pattern } from "../patterns/pattern.ts";
+import { type CelNode, childrenOf, type Hooks, instrument, nodesOf } from "./cel.ts";
+import { checkConstants } from "./condition-constants.ts";
 import type { Condition } from "./model.ts";
-import { locate, READINGS, type Reading } from "./real-path.ts";
+import { locate, looksSoFar, NOT_ASCII, type Place, READINGS, type Reading } from "./real-path.ts";
 
-/** One run of a condition. It is synchronous, so the functions that CEL calls find it here. */
+/** What a condition may spend on one call, in all its readings, and the price of what `cel.ts` does not count. */
+const STEPS = { most: 5_000_000, perMember: 10, perPath: 40, perLook: 60, perMatch: 5, perNewPattern: 20_000 };
+const LONGEST_GIVEN_PATTERN = 1000;
+const TOO_COSTLY = new Error("it takes too much work for these arguments. Send fewer or shorter values in one call");
+
+const EXACT_READINGS = READINGS.map((reading) => ({ ...reading, keepsSpelling: true }));
+/** Text with nothing from U+0300 on is in NFC. */
+const MAY_COMPOSE = /[\u0300-\uffff]/;
+/** The time to normalize a run of accents grows with its square. */
+const PILED_ACCENTS = /(?<!\p{M})\p{M}{200}/u;
+
+/** One condition on one call. It is synchronous, so the functions that CEL calls find it here. */
 interface Evaluation {
-  /** Absent for a remote server, whose links cannot be seen from here. */
-  readonly reading: Reading | undefined;
   /** The strings in the condition, with any of which it may compare the names that it goes through. */
   readonly literals: readonly string[];
-  /** Whether another reading of its paths could give another answer. */
-  dependsOnReading: boolean;
-  /** Kept apart from CEL's errors, which `||` and `&&` may pass over. */
+  /** Those that NFC changes. */
+  readonly composed: ReadonlyMap<string, string>;
+  readonly patterns: ReadonlyMap<string, Pattern>;
+  /** Absent for a remote server, whose links cannot be seen from here. */
+  reading: Reading | undefined;
+  /** Whether the arguments and the condition's strings are read in NFC, as by a server that normalizes. */
+  composes: boolean;
+  /** What could give another answer: the order of links and `..`, a name's spelling on disk, or NFC. */
+  dependsOnLinks: boolean;
+  dependsOnDisk: boolean;
+  dependsOnForm: boolean;
+  /** Kept apart from CEL's errors, which `||`, `&&`, `all` and `exists` may pass over. */
   doubt: string | undefined;
+  stepsLeft: number;
+  folders?: Map<string, Place>;
+  givenPatterns?: Map<string, Pattern>;
 }
 
 let current: Evaluation;
@@ -28,46 +52,141 @@ const CEL = new Environment({ enableOptionalTypes: true, homogeneousAggregateLit
   .registerVariable("tool", "string")
   .registerFunction("within(string, string): bool", within);
 
+const HOOKS: Hooks = {
+  spend,
+  matches,
+  literal: (text) => (current.composes && current.composed.get(text)) || text,
+  // After a guess a loop runs to its end, so that the worker gets all of a list's texts at once.
+  goesOn: () => (current.stepsLeft < 0 ? false : isGuessing() || undefined),
+};
+
 /** Throws for an expression that could never give true or false. So does the condition, where it cannot tell. */
 export function compileCondition(source: string): Condition {
-  const { valid, type, error } = CEL.check(source);
-  if (!valid) throw new Error(firstLine(error));
-  if (type !== "bool" && type !== "dyn") throw new Error(`it gives a ${type}, not true or false`);
-  const evaluate = CEL.parse(source);
-  const literals = literalsIn(evaluate.ast);
-  return ({ isLocal, ...facts }) => {
-    const variables = { ...facts, args: asCel(facts.args) };
-    const holds = (reading: Reading | undefined): boolean => {
-      current = { reading, literals, dependsOnReading: false, doubt: undefined };
-      let outcome: unknown;
-      try {
-        outcome = evaluate(variables);
-      } catch (thrown) {
-        throw new Error(current.doubt ?? firstLine(thrown));
-      }
-      if (current.doubt) throw new Error(current.doubt);
-      if (typeof outcome !== "boolean") throw new Error("it gave neither true nor false");
-      return outcome;
+  const evaluate = checked(source);
+  const nodes = nodesOf(evaluate.ast as CelNode);
+  const literals = nodes.flatMap(({ op, args }) => (op === "value" && typeof args === "string" ? [args] : []));
+  const patterns = nodes.some(({ op, args }) => op === "rcall" && args[0] === "matches") ? patternsAmong(literals) : new Map();
+  const composed = new Map(literals.map((text) => [text, composedLiteral(text)] as const).filter(([text, nfc]) => text !== nfc));
+  const names = namesRead(nodes);
+  instrument(evaluate.ast as CelNode, HOOKS);
+
+  const holds = (variables: object, reading: Reading | undefined): boolean => {
+    current.reading = reading;
+    let outcome: unknown;
+    try {
+      outcome = evaluate(variables);
+    } catch (thrown) {
+      if (isGuessing()) return false;
+      throw new Error(current.doubt ?? firstLine(thrown));
+    }
+    // The verdict will be made again. Until then, the rules after this one can ask for their matches too.
+    if (isGuessing()) return false;
+    if (current.doubt) throw new Error(current.doubt);
+    if (typeof outcome !== "boolean") throw new Error("it gave neither true nor false");
+    return outcome;
+  };
+
+  return ({ isLocal, args, agent, mode, tool }) => {
+    current = {
+      literals,
+      composed,
+      patterns,
+      reading: undefined,
+      composes: false,
+      dependsOnLinks: false,
+      dependsOnDisk: false,
+      dependsOnForm: composed.size > 0,
+      doubt: undefined,
+      stepsLeft: STEPS.most,
     };
-    // Rules only narrow, so one applies if it does in any way that the server may read the paths.
-    return holds(isLocal ? READINGS[0] : undefined) || (current.dependsOnReading && READINGS.slice(1).some(holds));
+    // Rules only narrow, so one applies if it does in any way that the server may read the arguments.
+    const holdsInAnyReading = (): boolean => {
+      const variables = { args: asCel(args, names), agent: asCel(agent), mode, tool: asCel(tool) };
+      const holdsIn = (reading: Reading): boolean => holds(variables, reading);
+      if (!isLocal) return holds(variables, undefined);
+      if (holdsIn(READINGS[0]) || (current.dependsOnLinks && READINGS.slice(1).some(holdsIn))) return true;
+      // A path that is put in NFC is no longer the one that a server would take exactly.
+      return current.dependsOnDisk && !current.composes && EXACT_READINGS.slice(0, current.dependsOnLinks ? undefined : 1).some(holdsIn);
+    };
+    if (holdsInAnyReading()) return true;
+    current.composes = true;
+    return current.dependsOnForm && holdsInAnyReading();
   };
 }
 
-function literalsIn(node: unknown): string[] {
-  if (Array.isArray(node)) return node.flatMap(literalsIn);
-  if (typeof node !== "object" || node === null || !("op" in node && "args" in node)) return [];
-  return node.op === "value" && typeof node.args === "string" ? [node.args] : literalsIn(node.args);
+function checked(source: string): ReturnType<Environment["parse"]> {
+  try {
+    const evaluate = CEL.parse(source);
+    const { valid, type, error } = evaluate.check();
+    if (!valid) throw error;
+    if (type !== "bool" && type !== "dyn") throw new Error(`it gives a ${type}, not true or false`);
+    checkConstants(CEL, CEL.parse(source).ast as CelNode);
+    return evaluate;
+  } catch (error) {
+    throw new Error(firstLine(error));
+  }
+}
+
+/** Absent where the condition uses `args` in another way than `args.NAME`. */
+function namesRead(nodes: readonly CelNode[]): ReadonlySet<string> | undefined {
+  const names = new Set<string>();
+  for (const node of nodes) {
+    if (!childrenOf(node).some(({ op, args }) => op === "id" && args === "args")) continue;
+    if (node.op !== "." && node.op !== ".?") return undefined;
+    names.add(node.args[1]);
+  }
+  return names;
+}
+
+function spend(steps: number): void {
+  current.stepsLeft -= steps;
+  if (current.stepsLeft >= 0) return;
+  current.doubt ??= TOO_COSTLY.message;
+  throw TOO_COSTLY;
+}
+
+function patternsAmong(literals: readonly string[]): Map<string, Pattern> {
+  const sources = new Set([...literals, ...literals.map(composedLiteral)]);
+  const compiled = [...sources].map((source) => [source, unlessThrown(() => celPattern(source).compile())] as const);
+  return new Map(compiled.flatMap(([source, pattern]) => (pattern ? [[source, pattern]] : [])));
+}
+
+function matches(text: string, source: string): boolean {
+  spend(STEPS.perMatch);
+  try {
+    return (current.patterns.get(source) ?? givenPattern(source)).test(text, false);
+  } catch (error) {
+    current.doubt ??= messageOf(error).replace(/^The (.*)\.$/s, "the $1");
+    throw error;
+  }
+}
+
+/** One that the arguments have a part in. */
+function givenPattern(source: string): Pattern {
+  if (source.length > LONGEST_GIVEN_PATTERN) throw new Error(`a pattern is over ${LONGEST_GIVEN_PATTERN} characters`);
+  current.givenPatterns ??= new Map();
+  let pattern = current.givenPatterns.get(source);
+  if (pattern) return pattern;
+  spend(STEPS.perNewPattern);
+  pattern = celPattern(source);
+  current.givenPatterns.set(source, pattern);
+  return pattern;
 }
 
 /** Only the server knows where a relative path starts. Either answer would open some rule, so there is none. */
 function within(path: string, folder: string): boolean {
   if (!isAbsolute(path) || !isAbsolute(folder) || path.includes("\0")) throw new Error("within needs absolute paths");
+  spend(STEPS.perPath + path.length + folder.length);
   if (!current.reading) return isUnder(path, folder);
-  const [place, real] = [locate(path, current.reading), locate(folder, READINGS[0])];
-  current.dependsOnReading ||= place.hasLinks || path.includes("..");
+  const looks = looksSoFar();
+  current.folders ??= new Map();
+  const [place, real] = [locate(path, current.reading), current.folders.get(folder) ?? locate(folder, READINGS[0])];
+  current.folders.set(folder, real);
+  spend((looksSoFar() - looks) * STEPS.perLook);
+  current.dependsOnLinks ||= place.hasLinks || path.includes("..");
+  current.dependsOnDisk ||= NOT_ASCII.test(path) || NOT_ASCII.test(place.path);
   // The folder may itself be a link, and naming it is no way out of it.
-  return isUnder(place.path, real.path) || (real.hasLinks && relative(folder, path) === "" && !path.includes(".."));
+  return isUnder(spelled(place.path), spelled(real.path)) || (real.hasLinks && relative(folder, path) === "" && !path.includes(".."));
 }
 
 function isUnder(path: string, folder: string): boolean {
@@ -75,16 +194,56 @@ function isUnder(path: string, folder: string): boolean {
   return route !== ".." && !route.startsWith(`..${sep}`) && !isAbsolute(route);
 }
 
-/** Maps, so that an argument named `constructor` is an argument like any other. */
-function asCel(value: unknown): unknown {
+/** A text as this run reads it. The first run also finds out whether NFC would change it. */
+function spelled(text: string): string {
+  if (!MAY_COMPOSE.test(text)) return text;
+  spend(text.length / 8);
+  if (PILED_ACCENTS.test(text)) throw new Error("the arguments have a letter with 200 accents or more");
+  const composed = text.normalize();
+  current.dependsOnForm ||= composed !== text;
+  return current.composes ? composed : text;
+}
+
+/** It may be a pattern, in which the ends of a range such as `[a-z]` have to stay as they are. */
+function composedLiteral(text: string): string {
+  const parts = text.split(/(\[[^\]]*-[^\]]*\])/);
+  return parts.map((part, index) => (index % 2 === 1 ? part.replace(/\P{M}\p{M}+/gu, (letter) => letter.normalize()) : part.normalize())).join("");
+}
+
+/** Maps, so that an argument named `constructor` is an argument like any other. Members outside `only` keep just their names. */
+function asCel(value: unknown, only?: ReadonlySet<string>): unknown {
+  if (typeof value === "string") return spelled(value);
   if (value instanceof ExactInteger) return BigInt(value.digits);
-  if (Array.isArray(value)) return value.map(asCel);
+  if (Array.isArray(value)) {
+    spend(value.length);
+    return value.map((item) => asCel(item));
+  }
   if (!isObject(value)) return value;
-  // A server that copies its arguments by assignment would inherit members that the condition never saw.
-  if (Object.hasOwn(value, "__proto__")) throw new Error("the arguments have a member named __proto__");
-  const members = Object.entries(value).filter(([, member]) => member !== undefined);
+  refuseProto(value);
+  const names = Object.keys(value);
+  spend((names.length + 1) * STEPS.perMember);
+  const members = new Map<string, unknown>();
+  for (const name of names) {
+    const member = value[name];
+    if (member === undefined) continue;
+    const key = spelled(name);
+    if (members.has(key)) throw new Error(`the call has two spellings of "${key.slice(0, 100)}"`);
+    members.set(key, !only || only.has(key) ? asCel(member) : unread(member));
+  }
   // CEL takes no subclass of Map, so the methods are replaced on the instance.
-  return Object.assign(new Map(members.map(([name, member]) => [name, asCel(member)])), IN_DOUBT);
+  return Object.assign(members, IN_DOUBT);
+}
+
+function unread(value: unknown): null {
+  if (typeof value !== "object" || value === null) return null;
+  refuseProto(value);
+  for (const part of Array.isArray(value) ? value : Object.values(value)) unread(part);
+  return null;
+}
+
+/** A server that copies its arguments by assignment would inherit members that the condition never saw. */
+function refuseProto(value: object): void {
+  if (Object.hasOwn(value, "__proto__")) throw new Error("the arguments have a member named __proto__");
 }
 
 const IN_DOUBT = { get: getUnlessInDoubt, keys: listing("keys"), [Symbol.iterator]: listing("entries") };
@@ -102,6 +261,7 @@ const spellings = new WeakMap<object, Map<string, string[]>>();
 /** A server that ignores case, as Go's JSON decoder does, would obey a `Force` where the rule looked for `force`. */
 function getUnlessInDoubt(this: Map<string, unknown>, name: string): unknown {
   if (typeof name !== "string") return undefined;
+  spend(1 + name.length / 4);
   const byFolded = spellings.get(this) ?? groupByFolded(this);
   const other = byFolded.get(folded(name))?.find((spelling) => spelling !== name);
   if (other !== undefined) {
@@ -112,8 +272,11 @@ function getUnlessInDoubt(this: Map<string, unknown>, name: string): unknown {
 
 function groupByFolded(members: Map<string, unknown>): Map<string, string[]> {
   const byFolded = new Map<string, string[]>();
-  for (const name of Map.prototype.keys.call(members))
-    byFolded.set(folded(name), [name, ...(byFolded.get(folded(name)) ?? []).slice(0, 1)]);
+  for (const name of Map.prototype.keys.call(members)) {
+    spend(STEPS.perMember + name.length / 4);
+    const key = folded(name);
+    byFolded.set(key, [name, ...(byFolded.get(key) ?? []).slice(0, 1)]);
+  }
   spellings.set(members, byFolded);
   return byFolded;
 }

@@ -5,8 +5,10 @@ import { dirname, isAbsolute, join, parse, resolve, sep } from "node:path";
 
 /** Linux gives up after as many. */
 const MOST_LINKS = 40;
+/** No spelling of a file's name is longer, and the time to normalize a run of accents grows with its square. */
+const LONGEST_NAME = 1024;
 const SEPARATORS = sep === "/" ? "/" : /[\\/]/;
-const NOT_ASCII = /[^\0-\x7f]/;
+export const NOT_ASCII = /[^\0-\x7f]/;
 /** What lies there depends on which process looks. */
 const PROCESS_FOLDER = /^\/proc\/\d+$/;
 
@@ -15,6 +17,8 @@ export interface Reading {
   readonly tidiesFirst: boolean;
   /** A write goes through a link at the path's end, and a rename or a removal acts on the link. */
   readonly followsLast: boolean;
+  /** Most servers on Linux take an accent that is written another way for another name. */
+  readonly keepsSpelling?: boolean;
 }
 
 /** Every way in which servers read a path, the commonest first. */
@@ -34,8 +38,16 @@ export interface Place {
   readonly hasLinks: boolean;
 }
 
+let looks = 0;
+
+/** How often the disk has been asked, for a caller that limits its own work. */
+export function looksSoFar(): number {
+  return looks;
+}
+
 /** `base` is where a relative path starts, and has no link in it. */
-export function locate(written: string, { tidiesFirst, followsLast }: Reading, base = ""): Place {
+export function locate(written: string, reading: Reading, base = ""): Place {
+  const { tidiesFirst, followsLast, keepsSpelling } = reading;
   const route = tidiesFirst && written.includes("..") ? resolve(base, written) : written;
   const { root } = parse(route);
   const ahead = route.slice(root.length).split(SEPARATORS).reverse();
@@ -49,14 +61,14 @@ export function locate(written: string, { tidiesFirst, followsLast }: Reading, b
       continue;
     }
     const folder = path;
-    path = inside(folder, NOT_ASCII.test(name) ? spellingIn(folder, name) : name);
+    path = inside(folder, !keepsSpelling && NOT_ASCII.test(name) ? spellingIn(folder, name) : name);
     stats = PROCESS_FOLDER.test(folder) ? undefined : look(path);
     if (stats === undefined) {
       if (ahead.length === 0) break;
       // A server may create the missing folder, and then `..` leads back to what exists.
       const rest = join(path, ahead.reverse().join(sep));
       if (!tidiesFirst && ahead.includes(".."))
-        return { ...locate(rest, { tidiesFirst, followsLast }), hasLinks: true };
+        return { ...locate(rest, reading), hasLinks: true };
       return { path: resolve(rest), stats, hasLinks: links > 0 };
     }
     if (!stats.isSymbolicLink()) continue;
@@ -82,6 +94,7 @@ function inside(folder: string, name: string): string {
 }
 
 function look(path: string): Stats | undefined {
+  looks += 1;
   try {
     return lstatSync(path, { throwIfNoEntry: false });
   } catch {
@@ -91,7 +104,7 @@ function look(path: string): Stats | undefined {
 
 /** macOS and the filesystem server take an accent that is written another way for the same name. */
 function spellingIn(folder: string, name: string): string {
-  if (look(inside(folder, name))) return name;
+  if (name.length > LONGEST_NAME || look(inside(folder, name))) return name;
   return entriesOf(folder).get(name.normalize()) ?? name;
 }
 
@@ -106,6 +119,7 @@ function entriesOf(folder: string): Map<string, string> {
   } catch {
     entries = new Map();
   }
+  looks += 1 + entries.size / 4;
   if (listings.size === 0) queueMicrotask(() => listings.clear());
   listings.set(folder, entries);
   return entries;

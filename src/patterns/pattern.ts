@@ -109,7 +109,24 @@ export function schemaPattern(source: string): Pattern {
   return flags === undefined ? new Pattern("", "") : new Pattern(source, flags);
 }
 
+/** What JavaScript would take for plain letters, such as `\p{L}`, `\A` and `[[:alnum:]]`. Other escapes are skipped. */
+const ONLY_RE2 = /(\\[pP][{LMNPSZC]|\\[AzQ]|\\x\{|\[:\^?[a-z]{4,6}:\](?=[^[]*\]|\[:))|\\./gs;
+const ONLY_JAVASCRIPT = /(\(\?<?[=!]|\\[1-9ku])|\\./gs;
+
+/** A pattern in a rule. It is JavaScript's, unless it has something that only CEL's own syntax, RE2, gives a meaning. */
+export function celPattern(source: string): Pattern {
+  const has = (marks: RegExp): boolean => [...source.matchAll(marks)].some(([, mark]) => mark !== undefined);
+  if (!has(ONLY_RE2) && parse(source, "")) return new Pattern(source, "");
+  // Both know `\p{L}`, so it may stand beside lookaround.
+  return new Pattern(source, has(ONLY_JAVASCRIPT) && parse(source, "u") ? "u" : "re2");
+}
+
 let current: Matches | undefined;
+
+/** Whether the running check has been given a guess, so that its outcome will be thrown away. */
+export function isGuessing(): boolean {
+  return current?.isOpen ?? false;
+}
 
 /** The matches of one call. */
 export class Matches {
@@ -119,6 +136,10 @@ export class Matches {
   #answers: Map<string, Map<string | bigint, boolean>> | undefined;
   #open: Map<string, { pattern: Source; texts: Map<string | bigint, string> }> | undefined;
   #failure: string | undefined;
+
+  get isOpen(): boolean {
+    return this.#open !== undefined;
+  }
 
   /** Runs a check that has no side effects. It gives nothing if it rested on a guess: `settle`, and try again. */
   attempt<Outcome>(check: () => Outcome): Outcome | undefined {
