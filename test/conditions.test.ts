@@ -165,7 +165,8 @@ describe("another Unicode spelling", () => {
     const root = realpathSync(scratch());
     if (place === "existing") mkdirSync(join(root, written));
     for (const when of TESTS.map((test) => test(join(root, written)))) {
-      const at = (condition: string, name: string) => holds(condition, { path: join(root, name, "a") }, place !== "remote");
+      const at = (condition: string, name: string) =>
+        holds(condition, { path: join(root, name, "a") }, place !== "remote");
       expect([when, await at(when, other), await at(`!(${when})`, other)]).toEqual([when, true, true]);
       expect([when, await at(`!(${when})`, written), await at(when, "cafe")]).toEqual([when, false, false]);
     }
@@ -179,7 +180,9 @@ describe("another Unicode spelling", () => {
 
   it("is seen in a member's name", async () => {
     expect(await holds(`'${NFC}' in args.files`, { files: { [NFD]: "" } })).toBe(true);
-    await expect(holds(`args.files['${NFC}'] == 'x'`, { files: { [NFC]: "", [NFD]: "x" } })).rejects.toThrow("two spellings");
+    await expect(holds(`args.files['${NFC}'] == 'x'`, { files: { [NFC]: "", [NFD]: "x" } })).rejects.toThrow(
+      "two spellings",
+    );
   });
 
   it("is allowed below the folder that a rule names", async () => {
@@ -194,12 +197,19 @@ describe("another Unicode spelling", () => {
   it("of a tool's name is covered by a denial, and not by a grant", async () => {
     const tools = [NFD, `${NFD}s`, `${NFD}x`, "tea"].map((name) => ({ name, inputSchema: { type: "object" } }));
     const { rack } = await testRack({
-      servers: { fs: puppet({ tools, }), other: puppet({ tools }) },
+      servers: { fs: puppet({ tools }), other: puppet({ tools }) },
       agents: { a: { tools: ["fs:*", `other:${NFC}`], deny: [`fs:${NFC}`] } },
-      rules: [{ tools: [`fs:${NFC}s`], effect: "deny" }, { tools: [`fs:${NFC}x`], when: "true", effect: "deny" }],
+      rules: [
+        { tools: [`fs:${NFC}s`], effect: "deny" },
+        { tools: [`fs:${NFC}x`], when: "true", effect: "deny" },
+      ],
     });
     const view = rack.view({ agent: "a" });
-    const codeOf = (id: string) => view.call(id, {}).then(() => "ok", (error) => error.code);
+    const codeOf = (id: string) =>
+      view.call(id, {}).then(
+        () => "ok",
+        (error) => error.code,
+      );
     const codes = await Promise.all([`fs:${NFD}`, `fs:${NFD}s`, `fs:${NFD}x`, `other:${NFD}`].map(codeOf));
     expect(codes).toEqual(["not_granted", "rule_denied", "rule_denied", "not_granted"]);
   });

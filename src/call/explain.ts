@@ -85,7 +85,9 @@ export function explainFor(
 
   const target = reading ?? { kind: "tool", entry: args === undefined ? { ...tool, definition: ANY_TOOL } : tool };
   const { rules } = reading ? withRulesFor(principal, reading.server, reading.kind).grant : grant;
-  const conditional = rules.find(({ tools, when }) => when !== undefined && tools.match(tool.id) !== undefined);
+  const conditional = rules.find(
+    ({ tools, when }) => when !== undefined && tools.matchAnySpelling(tool.id) !== undefined,
+  );
   if (args === undefined && conditional && !whyNotAuthorized(runtime, principal, target)) {
     const { index, effect, reason } = conditional;
     const text = `rule ${index + 1} may ${effect} a call to ${tool.id}, by its condition${reason ? `: ${reason}` : ""}`;

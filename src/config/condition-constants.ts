@@ -21,7 +21,8 @@ export function checkConstants(environment: Environment, node: CelNode, scope: S
     for (const path of node.args[1]) {
       const starts = path.op === "+" ? valuesOf(firstTerm(path)).filter((start) => start !== "") : valuesOf(path);
       const relative = starts.find((one) => typeof one === "string" && (!isAbsolute(one) || one.includes("\0")));
-      if (relative !== undefined) throw new Error(`within needs absolute paths, and ${JSON.stringify(relative)} is not one`);
+      if (relative !== undefined)
+        throw new Error(`within needs absolute paths, and ${JSON.stringify(relative)} is not one`);
     }
   } else if (node.op === "rcall") {
     const [name, receiver, [first, second]] = node.args;
@@ -34,7 +35,9 @@ export function checkConstants(environment: Environment, node: CelNode, scope: S
     const [left, right] = node.args;
     const isMode = (side: typeof left): boolean => side.op === "id" && side.args === "mode";
     const compared = isMode(left) ? valuesOf(right) : isMode(right) ? valuesOf(left) : [];
-    const unknown = (node.op === "in" ? compared.flatMap(itemsOf) : compared).find((one) => one !== "plan" && one !== "act");
+    const unknown = (node.op === "in" ? compared.flatMap(itemsOf) : compared).find(
+      (one) => one !== "plan" && one !== "act",
+    );
     if (unknown !== undefined) throw new Error(`mode is "plan" or "act", and never "${String(unknown)}"`);
   }
   for (const child of childrenOf(node)) checkConstants(environment, child, inner);
@@ -42,9 +45,14 @@ export function checkConstants(environment: Environment, node: CelNode, scope: S
 
 function knownValues(environment: Environment, node: CelNode, scope: Scope): readonly unknown[] {
   if (node.op === "id") return scope.get(node.args) ?? [];
-  if (node.op === "?:") return childrenOf(node).slice(1).flatMap((branch) => knownValues(environment, branch, scope));
+  if (node.op === "?:")
+    return childrenOf(node)
+      .slice(1)
+      .flatMap((branch) => knownValues(environment, branch, scope));
   const varies = (part: CelNode): boolean =>
-    part.op === "id" || (part.op === "rcall" && part.args[0] === "matches") || (part.op === "call" && part.args[0] === "within");
+    part.op === "id" ||
+    (part.op === "rcall" && part.args[0] === "matches") ||
+    (part.op === "call" && part.args[0] === "within");
   return nodesOf(node).some(varies) ? [] : [evaluatePart(environment, node)];
 }
 

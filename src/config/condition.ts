@@ -65,8 +65,12 @@ export function compileCondition(source: string): Condition {
   const evaluate = checked(source);
   const nodes = nodesOf(evaluate.ast as CelNode);
   const literals = nodes.flatMap(({ op, args }) => (op === "value" && typeof args === "string" ? [args] : []));
-  const patterns = nodes.some(({ op, args }) => op === "rcall" && args[0] === "matches") ? patternsAmong(literals) : new Map();
-  const composed = new Map(literals.map((text) => [text, composedLiteral(text)] as const).filter(([text, nfc]) => text !== nfc));
+  const patterns = nodes.some(({ op, args }) => op === "rcall" && args[0] === "matches")
+    ? patternsAmong(literals)
+    : new Map();
+  const composed = new Map(
+    literals.map((text) => [text, composedLiteral(text)] as const).filter(([text, nfc]) => text !== nfc),
+  );
   const names = namesRead(nodes);
   instrument(evaluate.ast as CelNode, HOOKS);
 
@@ -106,7 +110,11 @@ export function compileCondition(source: string): Condition {
       if (!isLocal) return holds(variables, undefined);
       if (holdsIn(READINGS[0]) || (current.dependsOnLinks && READINGS.slice(1).some(holdsIn))) return true;
       // A path that is put in NFC is no longer the one that a server would take exactly.
-      return current.dependsOnDisk && !current.composes && EXACT_READINGS.slice(0, current.dependsOnLinks ? undefined : 1).some(holdsIn);
+      return (
+        current.dependsOnDisk &&
+        !current.composes &&
+        EXACT_READINGS.slice(0, current.dependsOnLinks ? undefined : 1).some(holdsIn)
+      );
     };
     if (holdsInAnyReading()) return true;
     current.composes = true;
@@ -186,7 +194,10 @@ function within(path: string, folder: string): boolean {
   current.dependsOnLinks ||= place.hasLinks || path.includes("..");
   current.dependsOnDisk ||= NOT_ASCII.test(path) || NOT_ASCII.test(place.path);
   // The folder may itself be a link, and naming it is no way out of it.
-  return isUnder(spelled(place.path), spelled(real.path)) || (real.hasLinks && relative(folder, path) === "" && !path.includes(".."));
+  return (
+    isUnder(spelled(place.path), spelled(real.path)) ||
+    (real.hasLinks && relative(folder, path) === "" && !path.includes(".."))
+  );
 }
 
 function isUnder(path: string, folder: string): boolean {
@@ -207,7 +218,11 @@ function spelled(text: string): string {
 /** It may be a pattern, in which the ends of a range such as `[a-z]` have to stay as they are. */
 function composedLiteral(text: string): string {
   const parts = text.split(/(\[[^\]]*-[^\]]*\])/);
-  return parts.map((part, index) => (index % 2 === 1 ? part.replace(/\P{M}\p{M}+/gu, (letter) => letter.normalize()) : part.normalize())).join("");
+  return parts
+    .map((part, index) =>
+      index % 2 === 1 ? part.replace(/\P{M}\p{M}+/gu, (letter) => letter.normalize()) : part.normalize(),
+    )
+    .join("");
 }
 
 /** Maps, so that an argument named `constructor` is an argument like any other. Members outside `only` keep just their names. */

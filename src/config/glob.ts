@@ -5,15 +5,26 @@ export const LONGEST_GLOB = 1000;
 export class Globs {
   readonly patterns: readonly string[];
   readonly #expressions: readonly RegExp[];
+  /** In NFC. Absent where every pattern is ASCII. */
+  readonly #composed: readonly RegExp[] | undefined;
 
   constructor(patterns: readonly string[]) {
     this.patterns = patterns;
     this.#expressions = patterns.map(toExpression);
+    const isAscii = patterns.every((pattern) => /^[\0-\x7f]*$/.test(pattern));
+    this.#composed = isAscii ? undefined : patterns.map((pattern) => toExpression(pattern.normalize()));
   }
 
   /** The first pattern that matches. */
   match(id: string): string | undefined {
     return this.patterns.find((_, index) => this.#expressions[index]?.test(id));
+  }
+
+  /** For patterns that narrow, which a name must not pass by having an accent written another way. */
+  matchAnySpelling(id: string): string | undefined {
+    const exact = this.match(id);
+    if (exact !== undefined || !this.#composed || id.length > LONGEST_GLOB) return exact;
+    return this.patterns[this.#composed.findIndex((expression) => expression.test(id.normalize()))];
   }
 
   /** Whether some tool of the server could match, whatever its tools turn out to be. */

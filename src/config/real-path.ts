@@ -67,8 +67,7 @@ export function locate(written: string, reading: Reading, base = ""): Place {
       if (ahead.length === 0) break;
       // A server may create the missing folder, and then `..` leads back to what exists.
       const rest = join(path, ahead.reverse().join(sep));
-      if (!tidiesFirst && ahead.includes(".."))
-        return { ...locate(rest, reading), hasLinks: true };
+      if (!tidiesFirst && ahead.includes("..")) return { ...locate(rest, reading), hasLinks: true };
       return { path: resolve(rest), stats, hasLinks: links > 0 };
     }
     if (!stats.isSymbolicLink()) continue;

@@ -1,20 +1,33 @@
 import fc from "fast-check";
 import { expect, it } from "vitest";
 import { Matches, schemaPattern, withMatches } from "./pattern.ts";
-import { asRe2Reads, compileRe2, mostSteps, parse, toRe2, type Tree } from "./syntax.ts";
+import { asRe2Reads, compileRe2, mostSteps, parse, type Tree, toRe2 } from "./syntax.ts";
 import { inWorker, MOST_JOBS } from "./workers.ts";
 
 const treeOf = (source: string, flags = "") => parse(source, flags) as Tree;
 
 it("means in RE2 what it means in JavaScript", () => {
-  const atom = fc.constantFrom(...String.raw`a b . \s \S \w \W \d [^\s] [a\S] [^a] [] [^] \u00e9 \n (a|b\s) (?:a*) (|a) \p{L}`.split(" "));
-  const repeated = fc.tuple(atom, fc.constantFrom("", "", "*", "+?", "?", "{2}", "{0,2}")).map((parts) => parts.join(""));
-  const source = fc.array(fc.oneof(repeated, fc.constantFrom("^", "$", "\\b", "|")), { maxLength: 5 }).map((parts) => parts.join(""));
+  const atom = fc.constantFrom(
+    ...String.raw`a b . \s \S \w \W \d [^\s] [a\S] [^a] [] [^] \u00e9 \n (a|b\s) (?:a*) (|a) \p{L}`.split(" "),
+  );
+  const repeated = fc
+    .tuple(atom, fc.constantFrom("", "", "*", "+?", "?", "{2}", "{0,2}"))
+    .map((parts) => parts.join(""));
+  const source = fc
+    .array(fc.oneof(repeated, fc.constantFrom("^", "$", "\\b", "|")), { maxLength: 5 })
+    .map((parts) => parts.join(""));
   const text = fc.string({ unit: fc.constantFrom(..."ab1 \n\r\v\u00a0\u2028\ufeff\u00e9\u{1f600}"), maxLength: 5 });
-  const property = fc.property(source, fc.constantFrom("", "u"), fc.array(text, { minLength: 10 }), (written, flags, texts) => {
-    const program = compileRe2(toRe2(treeOf(written, flags), flags) as string);
-    expect(texts.map((one) => program.test(asRe2Reads(one, flags)))).toEqual(texts.map((one) => new RegExp(written, flags).test(one)));
-  });
+  const property = fc.property(
+    source,
+    fc.constantFrom("", "u"),
+    fc.array(text, { minLength: 10 }),
+    (written, flags, texts) => {
+      const program = compileRe2(toRe2(treeOf(written, flags), flags) as string);
+      expect(texts.map((one) => program.test(asRe2Reads(one, flags)))).toEqual(
+        texts.map((one) => new RegExp(written, flags).test(one)),
+      );
+    },
+  );
   fc.assert(property, { seed: 1, numRuns: 1500 });
 });
 
@@ -36,7 +49,10 @@ it("matches a short text at once, and leaves a long one to a worker", async () =
   const attempt = (text: string) => new Matches().attempt(() => pattern.test(text));
   const long = `${"a".repeat(100_000)}!`;
   expect([attempt(`${"a".repeat(60)}!`), attempt(long)]).toEqual([false, undefined]);
-  expect(await withMatches("a", () => [pattern.test(long), pattern.test(long.replace("!", "a"))])).toEqual([false, true]);
+  expect(await withMatches("a", () => [pattern.test(long), pattern.test(long.replace("!", "a"))])).toEqual([
+    false,
+    true,
+  ]);
 });
 
 it("leaves a pattern in another language's syntax to the server", () => {

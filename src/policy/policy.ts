@@ -2,8 +2,7 @@
 
 import { toolId } from "../catalog/definition.ts";
 import type { Path } from "../config/document.ts";
-import type { Globs } from "../config/glob.ts";
-import { matchesGlob } from "../config/glob.ts";
+import { Globs, matchesGlob } from "../config/glob.ts";
 import type { Rule, ServerConfig } from "../config/model.ts";
 import type { ErrorCode } from "../errors/index.ts";
 import { messageOf } from "../errors/index.ts";
@@ -55,7 +54,7 @@ export function whyNotUse({ grant, mode }: Bound, tool: Subject): Objection | un
       sourceOfGrant(grant, tool),
     );
   }
-  const denial = grant.deny.match(id);
+  const denial = grant.deny.matchAnySpelling(id);
   if (denial !== undefined) {
     return deny("not_granted", `${id} is denied to ${grant.name} by "${denial}"`, sourceIn(grant, "deny", denial));
   }
@@ -64,7 +63,7 @@ export function whyNotUse({ grant, mode }: Bound, tool: Subject): Objection | un
     const reason = `${id} is refused in plan mode, which allows only plan_tools, and servers with read_only or plan_sandbox`;
     return deny("plan_mode", reason, grant.planOnlyBy ?? ["servers", server]);
   }
-  const rule = grant.rules.find((one) => alwaysDenies(one) && one.tools.match(id) !== undefined);
+  const rule = grant.rules.find((one) => alwaysDenies(one) && one.tools.matchAnySpelling(id) !== undefined);
   return rule && objectionOf(rule, id);
 }
 
@@ -99,7 +98,7 @@ export function whyNotRead(
   if (names(grant.tools)) return undefined;
   const narrows = (globs: Globs): boolean =>
     globs.patterns.some((glob) => glob.startsWith(`${server.name}:`) && !NAMES_RESOURCES_OR_PROMPTS.test(glob)) ||
-    tools.some(({ name }) => globs.match(toolId(server.name, name)) !== undefined);
+    tools.some(({ name }) => globs.matchAnySpelling(toolId(server.name, name)) !== undefined);
   const isNarrowed =
     tools.some(({ name }) => !isOffered(server, name)) ||
     narrows(grant.deny) ||
@@ -130,7 +129,7 @@ export function mayReach({ grant }: Bound, server: string): boolean {
 export function judge({ grant, mode }: Bound, id: string, args: JsonObject, isLocal: boolean): Objection | undefined {
   let asked: Objection | undefined;
   for (const rule of grant.rules) {
-    if (rule.tools.match(id) === undefined) continue;
+    if (rule.tools.matchAnySpelling(id) === undefined) continue;
     try {
       if (rule.when && !rule.when({ args, agent: grant.agent ?? "", mode, tool: id, isLocal })) continue;
     } catch (error) {
@@ -186,7 +185,9 @@ export function hasPlanSandbox(server: ServerConfig): boolean {
 
 /** A tool that the server's own entry leaves out exists for nobody. */
 export function isOffered(server: ServerConfig, tool: string): boolean {
-  return (server.includeTools?.includes(tool) ?? true) && !server.excludeTools.some((glob) => matchesGlob(glob, tool));
+  return (
+    (server.includeTools?.includes(tool) ?? true) && new Globs(server.excludeTools).matchAnySpelling(tool) === undefined
+  );
 }
 
 /** A server's tool, as its entry in the config has it. */
