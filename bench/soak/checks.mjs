@@ -1,6 +1,7 @@
 // What a soak must show. Each check takes evidence and adds what is wrong with it to the breaches.
 import { isDeepStrictEqual } from "node:util";
 import { median } from "../measure.mjs";
+import { KEY_PREFIX } from "../neighbours/visit.mjs";
 import { resultOf } from "./tools.mjs";
 
 const MIB = 2 ** 20;
@@ -60,10 +61,11 @@ export function checkRuns(calls, runs, breaches) {
   return counts.reduce((sum, count) => sum + count, 0);
 }
 
-/** Returns how many rows there are. */
+/** Returns how many rows there are, apart from the bad neighbours'. */
 export async function checkAudit(calls, rows, breaches) {
   const counts = new Uint32Array(calls.length);
   for await (const row of rows) {
+    if (row.key_name.startsWith(KEY_PREFIX)) continue;
     const n = JSON.parse(row.arguments ?? "{}").n;
     const call = calls[n];
     counts[n] += 1;

@@ -49,11 +49,13 @@ export const FAULTS = [
     name: "config broken, then changed",
     pauseSeconds: [1, 6],
     server: "reloaded",
-    async act({ gateway, upstreams, round, random }) {
-      const text = JSON.stringify(upstreams.config(round));
-      await gateway.edit(text.slice(0, random.between(0, text.length - 1)), KEPT_LAST_CONFIG);
-      await gateway.edit(text, RELOADED);
-    },
+    act: ({ gateway, upstreams, round, random }) =>
+      gateway.inTurn(async () => {
+        upstreams.generation = round;
+        const text = JSON.stringify(upstreams.config());
+        await gateway.edit(text.slice(0, random.between(0, text.length - 1)), KEPT_LAST_CONFIG);
+        await gateway.edit(text, RELOADED);
+      }),
   },
   {
     name: "key replaced and revoked",

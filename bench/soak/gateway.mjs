@@ -3,12 +3,12 @@ import { fork } from "node:child_process";
 import { randomUUID } from "node:crypto";
 import { EventEmitter, once } from "node:events";
 import { renameSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
+import { join, resolve } from "node:path";
 import { createInterface } from "node:readline";
 import { fileURLToPath } from "node:url";
 import { request } from "undici";
 
-const CLI = fileURLToPath(new URL("../../dist/cli/main.js", import.meta.url));
+const THIS_COPY = fileURLToPath(new URL("../..", import.meta.url));
 const PROBE = new URL("probe.mjs", import.meta.url).href;
 export const RELOADED = "reloaded the config";
 export const KEPT_LAST_CONFIG = "the edited config is broken; the last good one still serves";
@@ -23,9 +23,14 @@ export class Gateway {
   #folder;
   #adminKey = `sk-${randomUUID()}`;
   #log = new EventEmitter();
+  #cli;
+  #nodeOptions;
+  #edits = Promise.resolve();
 
-  constructor(folder) {
+  constructor(folder, { toolrack = THIS_COPY, heapMib } = {}) {
     this.#folder = folder;
+    this.#cli = resolve(toolrack, "dist/cli/main.js");
+    this.#nodeOptions = heapMib ? [`--max-old-space-size=${heapMib}`] : [];
   }
 
   get pid() {
@@ -34,10 +39,10 @@ export class Gateway {
 
   async start(config) {
     this.#write(JSON.stringify(config));
-    this.#child = fork(CLI, ["serve", "--port", "0"], {
+    this.#child = fork(this.#cli, ["serve", "--port", "0"], {
       cwd: this.#folder,
       env: { PATH: process.env.PATH, TOOLRACK_HOME: join(this.#folder, "home"), TOOLRACK_ADMIN_KEY: this.#adminKey },
-      execArgv: ["--expose-gc", "--import", PROBE],
+      execArgv: ["--expose-gc", "--import", PROBE, ...this.#nodeOptions],
       silent: true,
     });
     this.exited = once(this.#child, "exit").then(([code, signal]) => code ?? signal);
@@ -64,13 +69,19 @@ export class Gateway {
     await logged;
   }
 
+  /** Runs work that edits the config once earlier work has ended, so that each waits for its own log line. */
+  inTurn(work) {
+    this.#edits = this.#edits.then(work);
+    return this.#edits;
+  }
+
   async admin(path, body) {
     return (await this.#ask(path, body)).json();
   }
 
-  async measure() {
-    this.#child.send("measure");
-    return (await once(this.#child, "message"))[0];
+  /** Takes one of the readings of probe.mjs. A gateway that has ended never answers. */
+  measure(reading = "now") {
+    return new Promise((answered) => this.#child.once("message", answered).send(reading, () => {}));
   }
 
   async *auditRows() {

@@ -2,7 +2,7 @@ import { MACHINE } from "../measure.mjs";
 
 const figure = (value) => value.toLocaleString("en", { maximumFractionDigits: 1 });
 
-export function printCounts({ calls, seconds, seed, keys, faults, runs, rows, levels }) {
+export function printCounts({ calls, seconds, seed, keys, faults, visits, runs, rows, levels }) {
   const tally = (nameOf) => {
     const counts = new Map();
     for (const call of calls) counts.set(nameOf(call), (counts.get(nameOf(call)) ?? 0) + 1);
@@ -23,6 +23,7 @@ export function printCounts({ calls, seconds, seed, keys, faults, runs, rows, le
     tally(({ outcome }) => outcome),
   );
   printTable("Faults", [...faults]);
+  printTable("Bad neighbours", [...visits]);
   printTable("Evidence", [
     ["runs in the servers' journals", runs],
     ["audit rows", rows],

@@ -4,11 +4,14 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Command, InvalidArgumentError } from "commander";
+import { NEIGHBOURS } from "../neighbours/neighbours.mjs";
+import { oneOf } from "../neighbours/visit.mjs";
 import { Breaches, checkAudit, checkGrowth, checkRuns } from "./checks.mjs";
 import { FAULTS, repeat, until } from "./faults.mjs";
 import { Gateway } from "./gateway.mjs";
 import { Keys } from "./keys.mjs";
 import { Load } from "./load.mjs";
+import { Neighbours } from "./neighbours.mjs";
 import { Processes } from "./processes.mjs";
 import { seeded } from "./random.mjs";
 import { printBreaches, printCounts } from "./report.mjs";
@@ -27,6 +30,7 @@ const options = new Command("soak")
   .option("--calls <n>", "how many calls to make", wholeNumber, 1_000_000)
   .option("--seconds <n>", "the time in which they must be made", wholeNumber, 1800)
   .option("--seed <n>", "chooses the calls and the faults' timing", wholeNumber, 1)
+  .option("--neighbours <name...>", "only these bad neighbours", oneOf(Object.keys(NEIGHBOURS)))
   .option("--ignore-growth", "for a run that is too short to warm up")
   .parse()
   .opts();
@@ -37,6 +41,12 @@ const gateway = new Gateway(folder);
 const keys = new Keys(gateway);
 const load = new Load(keys, breaches);
 const faults = new Map(FAULTS.map(({ name }) => [name, 0]));
+const neighbours = new Neighbours(options.neighbours ?? Object.keys(NEIGHBOURS), {
+  gateway,
+  upstreams,
+  folder,
+  breaches,
+});
 const samples = [];
 
 /** Whether the work ended in time. */
@@ -46,7 +56,8 @@ function within(seconds, work) {
 
 async function sample(signal) {
   while (!signal.aborted) {
-    samples.push({ ...(await gateway.measure()), processes: (await processes.running(gateway.pid)).length });
+    const running = await processes.running(gateway.pid);
+    if (!neighbours.isVisiting) samples.push({ ...(await gateway.measure()), processes: running.length });
     await sleep(SAMPLE_MS, undefined, { signal }).catch(() => {});
   }
 }
@@ -57,20 +68,22 @@ async function endure() {
   const troubling = until(() => SERVERS.every(({ name }) => load.hasAnsweredSince(name, -1))).then(() =>
     Promise.all([
       sample(calm.signal),
+      neighbours.tour(seeded(options.seed, "neighbours"), calm.signal),
       ...FAULTS.map((fault) => {
         const scene = { gateway, upstreams, keys, load, random: seeded(options.seed, fault.name) };
         return repeat(fault, scene, faults, calm.signal);
       }),
     ]),
   );
-  const reached = until(() => load.calls.length >= options.calls && ![...faults.values()].includes(0));
+  const unmet = () => [...faults, ...neighbours.visits].filter(([, rounds]) => rounds === 0);
+  const reached = until(() => load.calls.length >= options.calls && unmet().length === 0);
   if (!(await within(options.seconds, Promise.race([reached, troubling])))) {
-    const missing = FAULTS.filter(({ name }) => faults.get(name) === 0).map(({ name }) => `; no round of "${name}"`);
+    const missing = unmet().map(([name]) => `; no round of "${name}"`);
     breaches.add("not done in time", `${load.calls.length} of ${options.calls} calls${missing.join("")}`);
   }
   calm.abort();
   if (!(await within(WIND_DOWN_SECONDS, troubling)))
-    breaches.add("no recovery", "a server does not answer after a fault");
+    breaches.add("no recovery", "a server does not answer after a fault, or a neighbour gets no answer");
   load.stop();
   if (!(await within(WIND_DOWN_SECONDS, calling))) breaches.add("calls that never end", "clients are still waiting");
 }
@@ -87,7 +100,7 @@ async function shutDown() {
 
 async function soak() {
   await upstreams.start();
-  await gateway.start(upstreams.config(0));
+  await gateway.start(upstreams.config());
   await keys.fill();
   const began = performance.now();
   await gateway.whileRunning(endure());
@@ -100,7 +113,17 @@ async function soak() {
   const rows = await checkAudit(calls, gateway.auditRows(), breaches);
   const runs = checkRuns(calls, upstreams.runs(), breaches);
   const levels = options.ignoreGrowth ? [] : checkGrowth(samples, breaches);
-  printCounts({ calls, seconds, seed: options.seed, keys: keys.made, faults, runs, rows, levels });
+  printCounts({
+    calls,
+    seconds,
+    seed: options.seed,
+    keys: keys.made,
+    faults,
+    visits: neighbours.visits,
+    runs,
+    rows,
+    levels,
+  });
 }
 
 const interrupted = new Promise((_, reject) => {

@@ -27,6 +27,9 @@ export const SERVERS = [
 ];
 
 export class Upstreams {
+  generation = 0;
+  /** The `servers` and `rules` of the bad neighbour that is here now. */
+  visitors = {};
   #folder;
   #remote = new Map();
 
@@ -64,7 +67,8 @@ export class Upstreams {
   }
 
   /** Each generation restarts `reloaded`, and adds or removes a server that nobody calls. */
-  config(generation) {
+  config() {
+    const { generation, visitors } = this;
     const local = (name) => ({ command: process.execPath, args: [SCRIPT, name, this.#folder, "stdio"] });
     const remote = (name) => ({ url: `http://127.0.0.1:${this.#remote.get(name).port}/mcp` });
     const servers = Object.fromEntries(
@@ -76,7 +80,12 @@ export class Upstreams {
     servers.reloaded.env = { GENERATION: String(generation) };
     if (generation % 2 === 1) servers[`passing-${generation}`] = local("passing");
     // A row's arguments tell which call it is for.
-    return { servers, agents: { careful: { tools: ["*:*"], deny: ["*:erase"] } }, audit: { arguments: true } };
+    return {
+      servers: { ...servers, ...visitors.servers },
+      rules: visitors.rules,
+      agents: { careful: { tools: ["*:*"], deny: ["*:erase"] } },
+      audit: { arguments: true },
+    };
   }
 
   /** Each run of a call, as the server's name and the call's number. */
