@@ -2,14 +2,17 @@ import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { text } from "node:stream/consumers";
 import { describe, expect, it, onTestFinished } from "vitest";
+import { neighbourMisses, sizeMisses } from "../bench/neighbours/report.mjs";
 import { Breaches, checkAudit, checkGrowth, checkRuns, outcomeOf } from "../bench/soak/checks.mjs";
 import { resultOf } from "../bench/soak/tools.mjs";
 
 it("a short soak meets every fault and finds no breach", async () => {
-  const soak = spawn(process.execPath, ["bench/soak/run.mjs", "--calls=2000", "--seconds=45", "--ignore-growth"]);
+  const flags = ["--calls=2000", "--seconds=45", "--ignore-growth", "--neighbours", "stderr-flood"];
+  const soak = spawn(process.execPath, ["bench/soak/run.mjs", ...flags]);
   onTestFinished(() => void soak.kill());
   const [report, errors, [code]] = await Promise.all([text(soak.stdout), text(soak.stderr), once(soak, "close")]);
   expect(report + errors).toMatch(/\nNo breach\.\n$/);
+  expect(report).toMatch(/Bad neighbours\n +stderr-flood +[1-9]/);
   expect(code).toBe(0);
 });
 
@@ -48,5 +51,43 @@ describe("the soak's checks", () => {
     await checkAudit([evidence.call], evidence.rows, breaches);
     checkGrowth(evidence.samples, breaches);
     expect([...breaches.byKind.keys()]).toEqual(kind === "nothing" ? [] : [kind]);
+  });
+});
+
+describe("the verdict on a bad neighbour", () => {
+  const memory = { heap: 2 ** 25 };
+  const deeds = { outcomes: { ok: 3 }, tally: 9 };
+  const fine = {
+    alone: 900,
+    beside: 300,
+    slowestMs: 999,
+    fate: "lived",
+    faults: [],
+    before: memory,
+    after: memory,
+    deeds,
+  };
+
+  it.each([
+    [[], {}],
+    [["share"], { beside: 299 }],
+    [["slowest call"], { slowestMs: 1000 }],
+    [["the gateway died"], { fate: "died", after: undefined, deeds: undefined }],
+    [["1 good calls failed, the first with timeout"], { faults: ["timeout"] }],
+    [["memory did not return"], { after: { heap: 2 ** 26 } }],
+    [["the neighbour's last round did not end"], { deeds: undefined }],
+    [["the deed is in doubt, since it met unauthorized"], { deeds: { ...deeds, outcomes: { unauthorized: 3 } } }],
+    [["the deed is in doubt, since its server never misbehaved"], { deeds: { ...deeds, tally: 0 } }],
+  ])("names the misses %j", (misses, changes) => {
+    expect(neighbourMisses("stderr-flood", { ...fine, ...changes })).toEqual(misses);
+  });
+
+  it("names a cost that grows faster than the work", () => {
+    expect(
+      sizeMisses([
+        { time: 5, memory: 7 },
+        { time: 500, memory: 70 },
+      ]),
+    ).toEqual(["time"]);
   });
 });

@@ -68,7 +68,10 @@ export const NEIGHBOURS = {
       return {
         async round() {
           if (++asked <= MOST_UNREAD_RESULTS)
-            caller.open(CALL, body).then(({ statusCode }) => heads.push(`HTTP ${statusCode}`), ({ code }) => heads.push(code));
+            caller.open(CALL, body).then(
+              ({ statusCode }) => heads.push(`HTTP ${statusCode}`),
+              ({ code }) => heads.push(code),
+            );
           await sleep(POLL_MS);
           return heads.shift() ?? "waiting";
         },
