@@ -88,7 +88,7 @@ export interface CallEnvironment {
   /** How the call reached a Toolrack that serves it. Absent in the library. */
   readonly arrival?: Arrival;
   /** Throws for a caller over a limit. The returned function is called when the call has settled. */
-  admit?(): (() => void) | Promise<() => void>;
+  admit?(target?: Target): (() => void) | Promise<() => void>;
   /** Absent where there is nobody to ask. */
   readonly approvals?: Approvals | undefined;
   /** Told of a call that is about to be sent. */

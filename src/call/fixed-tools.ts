@@ -121,11 +121,19 @@ export function takeFixedTool(call: Call): void {
   call.target = { kind: "fixed", tool };
   call.args = withoutNulls(call.args);
   if (tool.run) return;
-  const { args, objection } = verdictOn(runtime, principal, call.target, call.args);
+  // The inner arguments are not looked into before the inner tool's grant has been.
+  const outer = isObject(call.args) ? call.args : undefined;
+  const unread = isObject(outer?.arguments) ? outer.arguments : undefined;
+  const { args, objection } = verdictOn(
+    runtime,
+    principal,
+    call.target,
+    unread ? { ...outer, arguments: {} } : call.args,
+  );
   if (objection) throw refusal(objection, runtime);
   const { tool: inner, arguments: given = {} } = args as JsonObject;
   call.target = { kind: "name", wanted: readName(runtime.servers, toolMeant(inner as string)) };
-  call.args = given;
+  call.args = unread ?? given;
 }
 
 /** A model that has met `fs__read_file`, pinned or in its prompt, writes that in place of the id. */

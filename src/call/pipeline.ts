@@ -100,7 +100,7 @@ function compose(stages: readonly Stage[]): Next {
 function admit(call: Call, next: Next): Promise<JsonObject> {
   const { environment } = call;
   call.principal = environment.principal();
-  const place = environment.admit?.();
+  const place = environment.admit?.(call.target);
   const enter = (leave: (() => void) | undefined): Promise<JsonObject> => {
     call.leave = leave;
     return next(call);

@@ -26,6 +26,8 @@ export interface CallSummary {
   readonly reason: string | undefined;
   readonly durationMs: number;
   readonly args: unknown;
+  /** Given where the arguments are not worth printing only to measure them. */
+  readonly argumentBytes?: number;
   readonly result: JsonObject | undefined;
 }
 
@@ -107,7 +109,8 @@ const keptArguments = new WeakMap<AuditConfig, Globs>();
 /** The row of the audit trail, with no secret in it. */
 export function rowOf({ config, redactKeysToo: redact }: Runtime, origin: Origin, call: CallSummary) {
   if (!keptArguments.has(config.audit)) keptArguments.set(config.audit, new Globs(config.audit.arguments));
-  const args = printed(call.args);
+  const isKept = keptArguments.get(config.audit)?.match(call.tool) !== undefined;
+  const args = isKept || call.argumentBytes === undefined ? printed(call.args) : "";
   const name = ownNameOf(call);
   return {
     time: Date.now(),
@@ -122,10 +125,9 @@ export function rowOf({ config, redactKeysToo: redact }: Runtime, origin: Origin
     outcome: call.outcome,
     reason: call.reason && redact(call.reason),
     durationMs: call.durationMs,
-    argumentBytes: Buffer.byteLength(args),
+    argumentBytes: call.argumentBytes ?? Buffer.byteLength(args),
     resultBytes: Buffer.byteLength(printed(call.result)),
-    arguments:
-      args === "" || keptArguments.get(config.audit)?.match(call.tool) === undefined ? undefined : redact(args),
+    arguments: args === "" || !isKept ? undefined : redact(args),
   };
 }
 

@@ -11,6 +11,20 @@ export const LIMITS = {
   bodyDepth: 200,
   /** Of all the bodies that one key's open requests have sent. */
   bodyBytesPerKey: 256 * 1024 * 1024,
+  /** Past this in all, a key may hold only one body's worth, and past `bodyBytesInAll` only `bodyBytesAssured`. */
+  bodyBytesUncontended: 256 * 1024 * 1024,
+  bodyBytesInAll: 512 * 1024 * 1024,
+  bodyBytesAssured: 1024 * 1024,
+  /** A larger body is not read from a key that has no grant or no call left in its minute. */
+  unscreenedBytes: 16 * 1024,
+  /** The heap that parsed bodies are reckoned to take until their requests end. A body that does not fit waits. */
+  parsedBytesPerKey: 128 * 1024 * 1024,
+  parsedBytesInAll: 192 * 1024 * 1024,
+  parsedBytesAssured: 4 * 1024 * 1024,
+  parseWaitSeconds: 60,
+  /** A key with an `rpm_limit` may make this many requests that are not calls for each call, and at least so many. */
+  readsPerCall: 10,
+  leastReadsPerMinute: 600,
   /** Open HTTP requests, streams included. */
   requestsPerKey: 1024,
   callsPerKey: 256,
@@ -23,6 +37,11 @@ export const LIMITS = {
 } as const;
 
 const MINUTE_MS = 60_000;
+
+function bodyBytesOfOneKey(inAll: number): number {
+  if (inAll <= LIMITS.bodyBytesUncontended) return LIMITS.bodyBytesPerKey;
+  return inAll <= LIMITS.bodyBytesInAll ? LIMITS.bodyBytes : LIMITS.bodyBytesAssured;
+}
 
 /** An amount for each key, and their sum. */
 class Tally {
@@ -42,8 +61,11 @@ class Tally {
 }
 
 export interface RequestShare {
+  readonly pace: Pace;
   /** Counts more of the request's body against its key, or throws. */
   hold(bytes: number): void;
+  /** Waits until the heap has room for the parsed body, which is then the request's until it leaves. */
+  roomFor(bytes: number): Promise<void>;
   leave(): void;
 }
 
@@ -56,12 +78,94 @@ export class RateLimited extends ToolrackError {
   }
 }
 
+interface Claim {
+  readonly key: string;
+  readonly bytes: number;
+  readonly grant: () => void;
+}
+
+/** Shares out the heap among parsed bodies. Those that do not fit wait as bytes, which are outside it. */
+class ParseRoom {
+  readonly #taken = new Tally();
+  readonly #waiting = new Set<Claim>();
+
+  /** `leave` ends the wait, or gives the room back. */
+  claim({ id: key, name }: Identity, wanted: number): { granted: Promise<void>; leave(): void } {
+    // The densest body still fits, and leaves its key room to answer a server's question.
+    const bytes = Math.min(wanted, LIMITS.parsedBytesPerKey - LIMITS.parsedBytesAssured);
+    let leave = (): void => {};
+    const granted = new Promise<void>((resolve, reject) => {
+      let timer: NodeJS.Timeout | undefined;
+      const grant = (): void => {
+        clearTimeout(timer);
+        this.#taken.add(key, bytes);
+        leave = () => this.#free(claim);
+        resolve();
+      };
+      const claim = { key, bytes, grant };
+      if (this.#fits(claim)) return grant();
+      const giveUp = (error: Error): void => {
+        clearTimeout(timer);
+        this.#waiting.delete(claim);
+        reject(error);
+      };
+      const refusal = `Large requests under way have left no memory for this one of key ${name}. Try again when they end.`;
+      timer = setTimeout(() => giveUp(new RateLimited(refusal)), LIMITS.parseWaitSeconds * 1000);
+      leave = () => giveUp(new ToolrackError("aborted", "The client went away."));
+      this.#waiting.add(claim);
+    });
+    return { granted, leave: () => leave() };
+  }
+
+  #fits({ key, bytes }: Claim): boolean {
+    const own = this.#taken.of(key) + bytes;
+    if (own <= LIMITS.parsedBytesAssured) return true;
+    return own <= LIMITS.parsedBytesPerKey && this.#taken.total + bytes <= LIMITS.parsedBytesInAll;
+  }
+
+  /** The key that has just had its turn goes last. */
+  #free({ key, bytes }: Claim): void {
+    this.#taken.add(key, -bytes);
+    for (const isOwn of [false, true]) {
+      for (const claim of this.#waiting) {
+        if ((claim.key === key) !== isOwn || !this.#fits(claim)) continue;
+        this.#waiting.delete(claim);
+        claim.grant();
+      }
+    }
+  }
+}
+
+interface Minute {
+  readonly endsAt: number;
+  count: number;
+}
+
+/** Adds to the key's count in the minute that began with its first request. */
+function countIn(minutes: Map<string, Minute>, id: string, added: number): Count {
+  const now = performance.now();
+  const known = minutes.get(id);
+  const minute = known && known.endsAt > now ? known : { endsAt: now + MINUTE_MS, count: 0 };
+  minutes.set(id, minute);
+  minute.count += added;
+  return { calls: minute.count, leftMs: minute.endsAt - now };
+}
+
+function overRate(name: string, allowance: string, leftMs: number): RateLimited {
+  const seconds = Math.ceil(leftMs / 1000);
+  return new RateLimited(`Key ${name} is over its ${allowance}. Try again in ${seconds} s.`, seconds);
+}
+
 /** Bounds what each key has under way, so that none can starve the others. */
 export class Admission {
   readonly #requests = new Tally();
   readonly #bytes = new Tally();
   readonly #calls = new Tally();
-  readonly #minutes = new Map<string, { endsAt: number; count: number }>();
+  readonly #minutes = new Map<string, Minute>();
+  /** The minutes in which keys have made their last call, as counted across replicas. */
+  readonly #spentMinutes = new Map<string, Minute>();
+  readonly #readMinutes = new Map<string, Minute>();
+  readonly #room = new ParseRoom();
   readonly #paces = new Map<string, Pace>();
   readonly #rates: RateTable | undefined;
   readonly #breaker = new StoreBreaker();
@@ -89,16 +193,28 @@ export class Admission {
     return pace;
   }
 
-  enterRequest({ id, name }: Identity): RequestShare {
+  enterRequest(identity: Identity): RequestShare {
+    const { id, name } = identity;
     if (this.#requests.of(id) >= LIMITS.requestsPerKey) {
       throw new RateLimited(`Key ${name} has ${LIMITS.requestsPerKey} requests open, which is the limit.`);
     }
     this.#requests.add(id, 1);
     let held = 0;
+    let leaveRoom: (() => void) | undefined;
     return {
+      pace: this.paceOf(identity),
+      roomFor: (bytes) => {
+        const { granted, leave } = this.#room.claim(identity, bytes);
+        leaveRoom = leave;
+        return granted;
+      },
       hold: (bytes) => {
-        if (this.#bytes.of(id) + bytes > LIMITS.bodyBytesPerKey) {
-          throw new RateLimited(`The open requests of key ${name} hold over ${LIMITS.bodyBytesPerKey / 2 ** 20} MiB.`);
+        const most = bodyBytesOfOneKey(this.#bytes.total + bytes);
+        if (this.#bytes.of(id) + bytes > most) {
+          const when = most < LIMITS.bodyBytesPerKey ? " while the gateway holds so many others" : "";
+          throw new RateLimited(
+            `The bodies of key ${name}'s open requests are over ${most / 2 ** 20} MiB, which is the limit${when}. Send fewer at once.`,
+          );
         }
         held += bytes;
         this.#bytes.add(id, bytes);
@@ -106,12 +222,13 @@ export class Admission {
       leave: () => {
         this.#requests.add(id, -1);
         this.#bytes.add(id, -held);
+        leaveRoom?.();
       },
     };
   }
 
   /** For a tool call or a model request. Returns the function to call when it has settled. */
-  enterCall({ id, name, rpmLimit }: Identity): (() => void) | Promise<() => void> {
+  enterCall({ id, name, rpmLimit }: Identity, isRead = false): (() => void) | Promise<() => void> {
     const own = this.#calls.of(id);
     if (own >= LIMITS.callsPerKey || (this.#calls.total >= LIMITS.calls && own >= LIMITS.callsAssured)) {
       throw new RateLimited(`Key ${name} has ${own} calls under way, which is the limit. Wait for one to end.`);
@@ -119,21 +236,40 @@ export class Admission {
     // The place is taken before the store is asked, or calls that wait together would all pass the check above.
     this.#calls.add(id, 1);
     const leave = (): void => this.#calls.add(id, -1);
-    if (rpmLimit === undefined) return leave;
+    if (rpmLimit === undefined || isRead) return leave;
     return Promise.resolve(this.#countInMinute(id)).then(({ calls, leftMs }) => {
+      if (calls >= rpmLimit) this.#spentMinutes.set(id, { endsAt: performance.now() + leftMs, count: calls });
       if (calls <= rpmLimit) return leave;
       leave();
-      const seconds = Math.ceil(leftMs / 1000);
-      throw new RateLimited(
-        `Key ${name} is over its ${rpmLimit} requests a minute. Try again in ${seconds} s.`,
-        seconds,
-      );
+      throw overRate(name, `${rpmLimit} requests a minute`, leftMs);
     });
+  }
+
+  hasCallsUnderWay({ id }: Identity): boolean {
+    return this.#calls.of(id) > 0;
+  }
+
+  /** Throws for a key whose next call would be over its rate. It counts nothing, and asks no store. */
+  requireCallLeft({ id, name, rpmLimit }: Identity): void {
+    const spent = this.#spentMinutes.get(id);
+    if (!spent || rpmLimit === undefined || spent.count < rpmLimit) return;
+    const leftMs = spent.endsAt - performance.now();
+    if (leftMs > 0) throw overRate(name, `${rpmLimit} requests a minute`, leftMs);
+  }
+
+  /** For requests that call no tool and no model: lists, searches, handshakes and pages of an output. */
+  countReads({ id, name, rpmLimit }: Identity, count = 1): void {
+    if (rpmLimit === undefined) return;
+    const most = Math.max(LIMITS.leastReadsPerMinute, rpmLimit * LIMITS.readsPerCall);
+    const { calls, leftMs } = countIn(this.#readMinutes, id, count);
+    if (calls > most) throw overRate(name, `${most} lists, searches and output pages a minute`, leftMs);
   }
 
   /** For a key that is revoked or has expired. */
   forget(id: string): void {
     this.#minutes.delete(id);
+    this.#spentMinutes.delete(id);
+    this.#readMinutes.delete(id);
     this.#paces.delete(id);
     // A row that stays behind does no harm.
     this.#rates?.forget(id).catch(() => {});
@@ -141,11 +277,7 @@ export class Admission {
 
   /** This replica's own count is always kept, to fall back on. */
   #countInMinute(id: string): Count | Promise<Count> {
-    const now = performance.now();
-    const known = this.#minutes.get(id);
-    const minute = known && known.endsAt > now ? known : { endsAt: now + MINUTE_MS, count: 0 };
-    this.#minutes.set(id, minute);
-    const own = { calls: ++minute.count, leftMs: minute.endsAt - now };
+    const own = countIn(this.#minutes, id, 1);
     const rates = this.#rates;
     return rates ? this.#breaker.ask(() => rates.count(id, MINUTE_MS), own) : own;
   }

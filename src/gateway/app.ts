@@ -6,7 +6,7 @@ import { operatorRoutes } from "./admin/operator-routes.ts";
 import { adminRoutes } from "./admin/routes.ts";
 import { Refusals } from "./audit/refusals.ts";
 import type { Gateway, GatewayEnv } from "./context.ts";
-import { keyGuard, type ListenAddress, requireAdmin, requireKey, whyForeign } from "./http/guards.ts";
+import { countRead, keyGuard, type ListenAddress, requireAdmin, requireKey, whyForeign } from "./http/guards.ts";
 import { errorResponse, jsonResponse } from "./http/messages.ts";
 import type { McpEndpoint } from "./mcp/endpoint.ts";
 import { metricsResponse } from "./metrics.ts";
@@ -50,7 +50,7 @@ function otherRoutes(gateway: Gateway, { address, whyNotReady }: AppOptions, ref
   app.route("/", consoleRoutes(gateway, address));
   app.get("/metrics", requireKey(keyGuard(gateway, address, "metrics")), () => metricsResponse(gateway));
   app.route("/", modelRoutes(gateway, withKey, refusals));
-  app.use(withKey);
+  app.use(withKey, countRead(gateway));
   app.route("/", restRoutes(gateway));
   app.get("/openapi.json", async () => jsonResponse(JSON.stringify((await import("./openapi.ts")).OPENAPI)));
 

@@ -34,6 +34,8 @@ export interface GatewayEnv {
   Variables: {
     identity: Identity;
     share: RequestShare;
+    /** Absent for a body of trifling size. */
+    bodyBytes?: number;
     /** For the row of a refusal: the tool that was asked for, and whether the pipeline writes that row itself. */
     toolName?: ToolName;
     isInPipeline?: true;

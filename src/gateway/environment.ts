@@ -1,15 +1,18 @@
 /** What the gateway tells the pipeline of a request's caller, and what it does with each call's record. */
 
 import type { Approvals } from "../call/approval.ts";
-import type { Call, CallEnvironment } from "../call/call.ts";
+import { type Call, type CallEnvironment, isList, type Target } from "../call/call.ts";
 import type { CallSummary, Origin } from "../call/record.ts";
 import { ownNameOf, rowOf, summaryOf } from "../call/record.ts";
 import type { Config } from "../config/model.ts";
 import { ToolrackError } from "../errors/index.ts";
+import { READ_TOOL } from "../outputs/note.ts";
 import type { OutputStore } from "../outputs/store.ts";
 import type { Grant, Principal } from "../policy/grant.ts";
 import { grantAtGateway, grantOfKey, keptToServers, principalOfKey } from "../policy/grant.ts";
+import { mayReach } from "../policy/policy.ts";
 import { type Arrival, traceContextIn } from "../telemetry/spans.ts";
+import { LIMITS } from "./admission.ts";
 import { openApproval } from "./approvals.ts";
 import { NOT_ENDED } from "./audit/lasting.ts";
 import type { Gateway, Identity, RequestContext } from "./context.ts";
@@ -23,18 +26,49 @@ export function environmentOf(gateway: Gateway, c: RequestContext, door: string)
   return new RequestEnvironment(gateway, c, door);
 }
 
+/** Throws for a key that could call nothing, whatever its request's body says. */
+export function requireAnyGrant(gateway: Gateway, c: RequestContext): void {
+  const principal = environmentOf(gateway, c, "").principal();
+  if (principal.grant.isOperator) return;
+  for (const server of gateway.runtime.config.servers.keys()) if (mayReach(principal, server)) return;
+  const { name } = c.get("identity");
+  throw new ToolrackError(
+    "not_granted",
+    `Key ${name} has no grant for any server. Ask the operator. Nothing was called.`,
+  );
+}
+
+/** A call that ends so was refused for its name or its caller, and nothing has looked at its arguments. */
+const BEFORE_ARGUMENTS: ReadonlySet<CallSummary["outcome"]> = new Set([
+  "rate_limited",
+  "unknown_server",
+  "unknown_tool",
+  "ambiguous_tool",
+  "not_granted",
+  "plan_mode",
+  "withheld",
+] as const);
+
+function readsOutput(target: Target): boolean {
+  if (target.kind !== "name") return false;
+  const { isExposed, server, name } = target.wanted;
+  return Boolean(isExposed) && server === undefined && name === READ_TOOL;
+}
+
 class RequestEnvironment implements GatewayEnvironment {
   readonly arrival: Arrival;
   readonly #gateway: Gateway;
   readonly #identity: Identity;
   readonly #narrowing: Narrowing;
   readonly #origin: Origin;
+  readonly #bodyBytes: number;
 
   constructor(gateway: Gateway, c: RequestContext, door: string) {
     const [identity, narrowing] = [c.get("identity"), narrowingOf(c)];
     this.#gateway = gateway;
     this.#identity = identity;
     this.#narrowing = narrowing;
+    this.#bodyBytes = c.get("bodyBytes") ?? 0;
     this.#origin = originOf(identity, door, narrowing);
     this.arrival = { door, keyName: identity.name, traceContext: traceContextIn(c.env.incoming.headers) };
   }
@@ -52,11 +86,27 @@ class RequestEnvironment implements GatewayEnvironment {
   }
 
   outputs(scope: string): OutputStore {
-    return this.#gateway.store.outputs.of(scope);
+    const outputs = this.#gateway.store.outputs.of(scope);
+    const pace = this.#gateway.admission.paceOf(this.#identity);
+    return {
+      save: outputs.save,
+      // The whole output is loaded for each page, however short the request for it.
+      async load(id) {
+        await pace.turn();
+        pace.watch();
+        return outputs.load(id).finally(() => pace.watch());
+      },
+    };
   }
 
-  admit(): (() => void) | Promise<() => void> {
-    return this.#gateway.admission.enterCall(this.#current());
+  /** A list of resources or prompts was counted as it arrived, once for all the servers that it asks. */
+  admit(target?: Target): (() => void) | Promise<() => void> {
+    const { admission } = this.#gateway;
+    const identity = this.#current();
+    if (identity.rpmLimit === undefined || !target) return admission.enterCall(identity);
+    const isPage = readsOutput(target);
+    if (isPage) admission.countReads(identity);
+    return admission.enterCall(identity, isPage || ("method" in target && isList(target.method)));
   }
 
   /** The row is made only if the call lasts. */
@@ -66,7 +116,8 @@ class RequestEnvironment implements GatewayEnvironment {
   }
 
   record(call: CallSummary): void {
-    recordCall(this.#gateway, this.#origin, call);
+    const isUnread = this.#bodyBytes > LIMITS.unscreenedBytes && !call.isAllowed && BEFORE_ARGUMENTS.has(call.outcome);
+    recordCall(this.#gateway, this.#origin, isUnread ? { ...call, argumentBytes: this.#bodyBytes } : call);
   }
 
   #current(): Identity {

@@ -1,12 +1,14 @@
 /** Where each API keeps its system prompt, and how the note joins it. */
 
 import { isUtf8 } from "node:buffer";
-import { applyEdits, type Edit, type Node, parseTree } from "jsonc-parser";
+import { applyEdits, type Edit, type Node } from "jsonc-parser";
 import { unlessThrown } from "../errors/index.ts";
+import { weightOf } from "../json/crowded.ts";
 import { appendParagraph, insertItem, items, member, setMember } from "./splice.ts";
+import { treeOf } from "./tree.ts";
 
 /** A tree takes some hundred bytes for each value, so a body of tiny values could fill the memory. */
-const MOST_VALUES = 1_000_000;
+const MOST_VALUES = 250_000;
 
 export interface PromptForm {
   /** Each is a string or a list of blocks. */
@@ -49,7 +51,7 @@ export interface ParsedBody {
 export function parseModelRequest(bytes: Buffer): ParsedBody {
   if (!isUtf8(bytes)) return { text: "", tree: undefined };
   const text = bytes.toString();
-  return { text, tree: isTooDense(text) ? undefined : strictTree(text) };
+  return { text, tree: weightOf(text, MOST_VALUES) > MOST_VALUES ? undefined : strictTree(text) };
 }
 
 /** The body with the note spliced in and no other byte changed. What cannot take it is the provider's to judge. */
@@ -61,17 +63,8 @@ export function withNote(bytes: Buffer, form: PromptForm, cli: string, parsed = 
   return edit ? Buffer.from(applyEdits(text, [edit])) : bytes;
 }
 
-/** Every value follows one of these marks. Counting those in strings too errs on the safe side. */
-function isTooDense(text: string): boolean {
-  const marks = /[,:[]/g;
-  let count = 0;
-  while (count <= MOST_VALUES && marks.test(text)) count += 1;
-  return count > MOST_VALUES;
-}
-
-/** `parseTree` forgives faults, so `JSON.parse` judges first. Nesting that overflows the stack also gives nothing. */
 function strictTree(text: string): Node | undefined {
-  return unlessThrown(() => JSON.parse(text)) === undefined ? undefined : unlessThrown(() => parseTree(text));
+  return unlessThrown(() => JSON.parse(text)) === undefined ? undefined : treeOf(text);
 }
 
 function appendToMember(parent: Node, name: string, note: string): Edit | undefined {

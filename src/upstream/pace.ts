@@ -29,6 +29,10 @@ export class Loop {
     else this.#waiting.set(user, [start]);
   }
 
+  book(from: number, ms: number): void {
+    this.bookedUntil = Math.max(this.bookedUntil, from) + ms * BOOKED_PER_MS;
+  }
+
   has(user: Pace): boolean {
     return this.#waiting.has(user);
   }
@@ -98,17 +102,27 @@ export class Pace {
     queueMicrotask(() => process.nextTick(() => this.#countSince(start)));
   }
 
+  /** Counts work that is too scattered to measure, such as the system's reading of a socket. */
+  charge(ms: number): void {
+    const now = performance.now();
+    this.#loop.book(now, ms);
+    this.#owe(now, ms, now);
+  }
+
   #countSince(start: number): void {
     const loop = this.#loop;
     const now = performance.now();
     if (now - start < LONG_STEP_MS) return;
     const from = Math.max(start, loop.countedUntil);
-    loop.bookedUntil = Math.max(loop.bookedUntil, from) + (now - from) * BOOKED_PER_MS;
+    loop.book(from, now - from);
     loop.countedUntil = now;
+    this.#owe(start, now - Math.max(start, this.#usedAt), now);
+  }
 
+  #owe(start: number, ms: number, now: number): void {
     const owed = Math.max(0, this.#usedMs - Math.max(0, start - this.#usedAt) * FORGIVEN_PER_MS);
-    this.#usedMs = Math.min(owed + now - Math.max(start, this.#usedAt), 2 * LIGHT_MS);
+    this.#usedMs = Math.min(owed + ms, 2 * LIGHT_MS);
     this.#usedAt = now;
-    if (this.#usedMs > LIGHT_MS) this.#heavyUntil = loop.bookedUntil;
+    if (this.#usedMs > LIGHT_MS) this.#heavyUntil = this.#loop.bookedUntil;
   }
 }

@@ -4,7 +4,7 @@ import { didYouMean, ToolrackError } from "../../errors/index.ts";
 import { NO_SERVERS } from "../../policy/grant.ts";
 import type { KeySettings } from "../../store/keys.ts";
 import type { GatewayEnv } from "../context.ts";
-import { adminBody, parseObject } from "../http/messages.ts";
+import { adminBody, parseObject } from "../http/body.ts";
 import type { KeyRing } from "../keys/ring.ts";
 import type { KeyInfo } from "../keys/stored-keys.ts";
 import { filtersIn, modelGlobsOf, refuseForeignFields } from "./foreign-fields.ts";

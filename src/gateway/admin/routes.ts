@@ -7,7 +7,7 @@ import type { ApprovalColumns, Decision } from "../../store/approvals.ts";
 import type { Store } from "../../store/store.ts";
 import type { AuditLog } from "../audit/log.ts";
 import type { GatewayEnv, RequestContext } from "../context.ts";
-import { adminBody, parseBody } from "../http/messages.ts";
+import { adminBody, parseBody } from "../http/body.ts";
 import type { KeyRing } from "../keys/ring.ts";
 import { keyRoutes } from "./key-routes.ts";
 import { type ApprovalView, AuditQuery, type AuditResponse, DecisionRequest, parseRequest } from "./schemas.ts";

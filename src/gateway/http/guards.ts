@@ -1,11 +1,12 @@
-import type { IncomingHttpHeaders } from "node:http";
+import type { IncomingHttpHeaders, IncomingMessage } from "node:http";
 import { isIP } from "node:net";
 import type { MiddlewareHandler } from "hono";
 import type { GatewayConfig } from "../../config/model.ts";
 import { ToolrackError } from "../../errors/index.ts";
+import type { Pace } from "../../upstream/pace.ts";
 import { LIMITS } from "../admission.ts";
 import type { Gateway, GatewayEnv, Identity, RequestContext } from "../context.ts";
-import { bodyTooLarge } from "./messages.ts";
+import { bodyTooLarge } from "./body.ts";
 import { replyOf } from "./outbox.ts";
 
 type Guard = <Answer>(
@@ -31,7 +32,11 @@ export function keyGuard(
         "This route needs the admin key, or one from toolrack keys create --metrics.",
       );
 
-    if (Number(incoming.headers["content-length"]) > LIMITS.bodyBytes) throw bodyTooLarge();
+    const declaredBytes = Number(incoming.headers["content-length"]);
+    if (declaredBytes > READ_BYTES_PER_MS || incoming.headers["transfer-encoding"]) {
+      chargeForReading(incoming, admission.paceOf(identity));
+    }
+    if (declaredBytes > LIMITS.bodyBytes) throw bodyTooLarge();
     if (outgoing.closed) throw new ToolrackError("aborted", "The client went away.");
     replyOf(c).belongTo(identity, admission.paceOf(identity));
     const share = admission.enterRequest(identity);
@@ -50,7 +55,38 @@ export function keyGuard(
     const secret = presentedKey(headers);
     if (!secret) throw new ToolrackError("unauthorized", "Send a key, as Authorization: Bearer KEY.");
     const found = keys.authenticate(secret);
-    return found instanceof Promise ? found.then((identity) => next(admit(c, identity))) : next(admit(c, found));
+    if (found instanceof Promise) return found.then((identity) => inTurn(admit(c, identity), next));
+    return inTurn(admit(c, found), next);
+  };
+}
+
+/** A key that has used much of the event loop lately waits here, with its body unread. */
+const inTurn: Guard = (c, next) => {
+  const wait = c.get("share").pace.turn();
+  return wait ? wait.then(() => next(c)) : next(c);
+};
+
+/** Taking in a body costs the loop about this much, and so does discarding one that was refused. */
+const READ_BYTES_PER_MS = 512 * 1024;
+
+function chargeForReading(incoming: IncomingMessage, pace: Pace): void {
+  const { socket } = incoming;
+  const before = socket.bytesRead;
+  const charge = (): void => {
+    incoming.off("end", charge);
+    socket.off("close", charge);
+    pace.charge((socket.bytesRead - before) / READ_BYTES_PER_MS);
+  };
+  incoming.on("end", charge);
+  socket.on("close", charge);
+}
+
+/** For the routes that call nothing. */
+export function countRead({ admission }: Gateway): MiddlewareHandler<GatewayEnv> {
+  return (c, next) => {
+    admission.countReads(c.get("identity"));
+    c.get("share").pace.watch();
+    return next();
   };
 }
 

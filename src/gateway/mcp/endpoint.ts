@@ -11,8 +11,9 @@ import { isObject, type JsonObject, markValue, oncePer } from "../../json/value.
 import { requireServer } from "../../servers/visibility.ts";
 import { mirroredParams, paramHeaders } from "../../upstream/param-headers.ts";
 import type { Gateway, RequestContext } from "../context.ts";
-import { environmentOf } from "../environment.ts";
-import { onClosed, parseBody, readBytes } from "../http/messages.ts";
+import { environmentOf, requireAnyGrant } from "../environment.ts";
+import { parseInTurn, readBytes } from "../http/body.ts";
+import { onClosed } from "../http/messages.ts";
 import { replyOf } from "../http/outbox.ts";
 import type { McpCaller } from "./caller.ts";
 import { isPlainCall, takeLane } from "./lane.ts";
@@ -34,17 +35,18 @@ export function mcpEndpoint(gateway: Gateway): McpEndpoint {
   const sessions = keptSessions(gateway);
 
   const onPost = async (c: RequestContext): Promise<Response> => {
-    const bytes = await readBytes(c);
-    const caller = callerOf(gateway, c);
     let body: unknown;
     try {
-      body = parseBody(bytes);
+      const parsed = parseInTurn(c, await readBytes(c, () => screen(gateway, c)));
+      body = parsed instanceof Promise ? await parsed : parsed;
     } catch (error) {
       if (!(error instanceof ToolrackError) || error.code !== "usage") throw error;
       return rpcError(400, ProtocolErrorCode.ParseError, error.message);
     }
+    const caller = callerOf(gateway, c);
     const sessionId = headerOf(c, "mcp-session-id");
     const plain = hasLane && isPlainCall(c, body, sessionId !== undefined) ? body : undefined;
+    if (!plain) countReads(gateway, c, body);
     const isLegacy = plain ? sessionId !== undefined : isOfOlderRevision(c, body);
 
     const opens = isObject(body) && body.method === "initialize";
@@ -74,12 +76,35 @@ export function mcpEndpoint(gateway: Gateway): McpEndpoint {
     }
     const session = sessions.find(caller, id);
     if (!session) return noSuchSession();
-    if (c.req.method === "GET") return listen(c, caller, session, gateway.draining);
+    if (c.req.method === "GET") {
+      gateway.admission.countReads(c.get("identity"));
+      return listen(c, caller, session, gateway.draining);
+    }
     sessions.end(caller.keyId, session);
     return new Response(null);
   };
 
   return (c) => (c.req.method === "POST" ? onPost(c) : onSession(c));
+}
+
+/** The pipeline counts these against `rpm_limit`. */
+const CALLS = new Set(["tools/call", "prompts/get", "resources/read", "resources/subscribe", "completion/complete"]);
+
+/** Only the newer revision names its method in a header. In the older ones, a body may answer a running call's question. */
+function screen(gateway: Gateway, c: RequestContext): void {
+  const { admission } = gateway;
+  const [identity, method] = [c.get("identity"), headerOf(c, "mcp-method")];
+  const isCall = method === undefined ? !admission.hasCallsUnderWay(identity) : CALLS.has(method);
+  if (isCall) admission.requireCallLeft(identity);
+  requireAnyGrant(gateway, c);
+}
+
+/** Notifications and answers are not counted, so a client can always cancel. */
+function countReads({ admission }: Gateway, c: RequestContext, body: unknown): void {
+  const isRead = (message: unknown): boolean =>
+    isObject(message) && "id" in message && typeof message.method === "string" && !CALLS.has(message.method);
+  const reads = (Array.isArray(body) ? body : [body]).filter(isRead).length;
+  if (reads > 0) admission.countReads(c.get("identity"), reads);
 }
 
 function keptSessions({ keys, draining }: Gateway): Sessions {

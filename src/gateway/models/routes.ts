@@ -30,10 +30,12 @@ import {
 import { mayReach } from "../../policy/policy.ts";
 import type { Pool } from "../../servers/pool.ts";
 import { visibleEntries } from "../../servers/visibility.ts";
+import { LIMITS } from "../admission.ts";
 import type { Refusals } from "../audit/refusals.ts";
 import type { Gateway, GatewayEnv, Identity, RequestContext } from "../context.ts";
 import { environmentOf, type GatewayEnvironment } from "../environment.ts";
-import { asCoded, errorResponse, onClosed, readBytes } from "../http/messages.ts";
+import { LONG_BYTES, readBytes, takeTurn } from "../http/body.ts";
+import { asCoded, errorResponse, onClosed } from "../http/messages.ts";
 import type { ProviderRequest } from "./forward.ts";
 import { ModelRow } from "./row.ts";
 
@@ -94,7 +96,14 @@ async function prepare(
   const { headers, url = "" } = c.env.incoming;
   const query = /\?.*/.exec(url)?.[0] ?? "";
   const id = modelIdIn(route, new URL(c.req.url).pathname);
-  const sent = route.method === "POST" ? await readBytes(c) : undefined;
+  const requireAnyModel = (): void => {
+    const reason = whyNoModels(
+      modelGrantOf(keys.current(c.get("identity").id), environment.principal(), runtime.config),
+    );
+    if (reason) throw new ToolrackError("not_granted", reason);
+  };
+  const sent = route.method === "POST" ? await readBytes(c, requireAnyModel) : undefined;
+  if (sent && sent.length > LIMITS.unscreenedBytes) await takeTurn(c, sent.length > LONG_BYTES);
   const parsed =
     sent && (headers["content-encoding"] ?? "identity") === "identity" ? parseModelRequest(sent) : undefined;
   const named = sent ? modelsInBody(parsed?.tree) : id && modelInPath(id.join("/"));

@@ -18,8 +18,9 @@ import { whyNotUse } from "../../policy/policy.ts";
 import type { Progress } from "../../rack/types.ts";
 import { visibleCatalogs } from "../../servers/visibility.ts";
 import type { Gateway, GatewayEnv, RequestContext } from "../context.ts";
-import { environmentOf } from "../environment.ts";
-import { disconnectSignal, errorBody, errorResponse, jsonResponse, parseObject, readBytes } from "../http/messages.ts";
+import { environmentOf, requireAnyGrant } from "../environment.ts";
+import { parseInTurn, readBytes, requireObject } from "../http/body.ts";
+import { disconnectSignal, errorBody, errorResponse, jsonResponse } from "../http/messages.ts";
 import { type Reply, replyOf, requireRoom } from "../http/outbox.ts";
 import { refuseMisplaced } from "../narrowing.ts";
 
@@ -104,7 +105,12 @@ const NDJSON = "application/x-ndjson";
 const READER = byCommand();
 
 export async function restCall(gateway: Gateway, c: RequestContext): Promise<Response> {
-  const body = parseObject(await readBytes(c));
+  const screen = (): void => {
+    gateway.admission.requireCallLeft(c.get("identity"));
+    requireAnyGrant(gateway, c);
+  };
+  const parsed = parseInTurn(c, await readBytes(c, screen));
+  const body = requireObject(parsed instanceof Promise ? await parsed : parsed);
   const name = nameIn(body);
   c.set("toolName", name);
   refuseMisplaced(body);
