@@ -31,7 +31,7 @@ const behaviours = {
   },
   deep: ({ levels }) => `{"content":[],"nested":${nested(levels - 1)}}`,
   /** An answer whose message has so many lists and objects. */
-  crowded: ({ count }) => `{"content":[],"many":[${"[],".repeat(count - 4)}0]}`,
+  crowded: ({ count, item = "[]" }) => `{"content":[],"many":[${`${item},`.repeat(count - 4)}0]}`,
   async print({ lines, length }) {
     await repeat(process.stderr, `${"y".repeat(length)}\n`, lines);
     return saying("printed");

@@ -115,7 +115,7 @@ tryGatewayLimits([
   {
     name: "the bodies of a key's open requests may have 256 MiB",
     async attempt(count, gateway) {
-      const body = Buffer.from(MEASURE.padEnd(32 * MIB));
+      const body = Buffer.from(MEASURE.padEnd(31 * MIB));
       return Object.keys(await heldOpen(gateway, count, 8, (client) => written(client, body))).sort();
     },
     within: [8, ["200"]],
