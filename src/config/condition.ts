@@ -11,7 +11,7 @@ import type { Condition } from "./model.ts";
 import { locate, looksSoFar, NOT_ASCII, type Place, READINGS, type Reading } from "./real-path.ts";
 
 /** What a condition may spend on one call, in all its readings, and the price of what `cel.ts` does not count. */
-const STEPS = { most: 5_000_000, perMember: 10, perPath: 40, perLook: 60, perMatch: 5, perNewPattern: 20_000 };
+const STEPS = { most: 5_000_000, perMember: 10, perPath: 40, perLook: 100, perMatch: 5, perNewPattern: 20_000 };
 const LONGEST_GIVEN_PATTERN = 1000;
 const TOO_COSTLY = new Error("it takes too much work for these arguments. Send fewer or shorter values in one call");
 
@@ -208,7 +208,7 @@ function isUnder(path: string, folder: string): boolean {
 /** A text as this run reads it. The first run also finds out whether NFC would change it. */
 function spelled(text: string): string {
   if (!MAY_COMPOSE.test(text)) return text;
-  spend(text.length / 8);
+  spend(text.length / 2);
   if (PILED_ACCENTS.test(text)) throw new Error("the arguments have a letter with 200 accents or more");
   const composed = text.normalize();
   current.dependsOnForm ||= composed !== text;

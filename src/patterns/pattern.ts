@@ -5,7 +5,18 @@
 
 import { createHash } from "node:crypto";
 import { ToolrackError, unlessThrown } from "../errors/index.ts";
-import { asRe2Reads, compileRe2, mostSteps, type Program, parse, programSize, type Tree, toRe2 } from "./syntax.ts";
+import {
+  asRe2Reads,
+  compileRe2,
+  isValid,
+  mostSteps,
+  type Program,
+  parse,
+  programSize,
+  type Tree,
+  toRe2,
+  weightOf,
+} from "./syntax.ts";
 import type { Source } from "./worker.ts";
 import { inWorker } from "./workers.ts";
 
@@ -82,7 +93,8 @@ export class Pattern {
     if (this.#form === null) return undefined;
     const { tree, size, re2 } = this.#form;
     const bits = 32 - Math.clz32(text.length);
-    this.#steps[bits] ??= mostSteps(tree, 2 ** bits);
+    // V8 takes milliseconds to compile each Unicode property.
+    this.#steps[bits] ??= weightOf(source) > source.length ? Number.POSITIVE_INFINITY : mostSteps(tree, 2 ** bits);
     const steps = this.#steps[bits];
     if (steps <= STEPS.perMatch + STEPS.perCharacter * text.length && matches.spend(steps)) {
       this.#native ??= new RegExp(source, flags);
@@ -92,7 +104,7 @@ export class Pattern {
 
     if (re2 === undefined || size > SMALL.instructions || !affordsRe2(size)) return undefined;
     if (!programs.has(re2)) {
-      if (!matches.spend((size + re2.length) * STEPS.toCompile)) return undefined;
+      if (!matches.spend((size + weightOf(re2)) * STEPS.toCompile)) return undefined;
       if (programs.size === KEPT_PROGRAMS) programs.clear();
       programs.set(
         re2,
@@ -105,7 +117,7 @@ export class Pattern {
 
 /** A schema's `pattern`. One in another language's syntax, such as Python's, is left for the server to check. */
 export function schemaPattern(source: string): Pattern {
-  const flags = (["u", ""] as const).find((one) => unlessThrown(() => new RegExp(source, one)));
+  const flags = (["u", ""] as const).find((one) => isValid(source, one));
   return flags === undefined ? new Pattern("", "") : new Pattern(source, flags);
 }
 

@@ -55,6 +55,13 @@ it("matches a short text at once, and leaves a long one to a worker", async () =
   ]);
 });
 
+it("compiles few Unicode properties on the event loop, and refuses a pattern that is too large", async () => {
+  const letters = (count: number) => schemaPattern(String.raw`\p{L}`.repeat(count));
+  const attempt = (count: number) => new Matches().attempt(() => letters(count).test("\u4e00\u4e01"));
+  expect([attempt(2), attempt(3), attempt(100)]).toEqual([true, false, undefined]);
+  await expect(withMatches("a", () => letters(1000).test("a"))).rejects.toThrow("too large");
+});
+
 it("leaves a pattern in another language's syntax to the server", () => {
   expect(schemaPattern("(?P<name>a)").test("b")).toBe(true);
 });

@@ -15,6 +15,26 @@ export function parse(source: string, flags: string): Tree | undefined {
   return unlessThrown(() => parser.parsePattern(source, 0, source.length, { unicode: flags.includes("u") }));
 }
 
+/** A property such as `\p{L}`. Other escapes match too, so that `\\p` is not taken for one. */
+const PROPERTIES = /(\\[pP]\{[\w=]{1,60}\})|\\./gs;
+const CHARACTERS_PER_PROPERTY = 500;
+
+/** Its length, with each property counted as the hundreds of ranges that it is compiled to. */
+export function weightOf(source: string): number {
+  return source.length + CHARACTERS_PER_PROPERTY * (source.match(/\\[pP]/g)?.length ?? 0);
+}
+
+export function isValid(source: string, flags: string): boolean {
+  // V8 looks a property up anew each time that it stands in a pattern, which is slow.
+  const seen = new Set<string>();
+  const brief = source.replace(PROPERTIES, (escaped, property) => {
+    if (seen.has(escaped)) return "\\d";
+    if (property) seen.add(escaped);
+    return escaped;
+  });
+  return unlessThrown(() => new RegExp(brief, flags)) !== undefined;
+}
+
 /** The most steps that a backtracking engine can take to search a text of this length. */
 export function mostSteps(tree: Tree, length: number): number {
   const isAnchored = tree.alternatives.every(({ elements }) => elements[0]?.raw === "^");

@@ -3,11 +3,13 @@
 import { createContext, Script } from "node:vm";
 import { parentPort } from "node:worker_threads";
 import { messageOf, unlessThrown } from "../errors/index.ts";
-import { asRe2Reads, compileRe2, type Program, parse, programSize, toRe2 } from "./syntax.ts";
+import { asRe2Reads, compileRe2, type Program, parse, programSize, toRe2, weightOf } from "./syntax.ts";
 
 const DEADLINE = { ms: 1000, charactersPerMs: 2000 };
 /** V8 is far faster than RE2 on all but the texts that make it backtrack, so it has the first try. */
 const FIRST_TRY = { ms: 10, charactersPerMs: 50_000 };
+/** Nothing interrupts V8 while it compiles. */
+const MOST_WEIGHT = 100_000;
 const MOST_INSTRUCTIONS = 100_000;
 /** Minified JSON is one line, so only this much is shown on each side of a match. */
 const AROUND_MATCH = 200;
@@ -64,6 +66,7 @@ function byEither<Found>(
   byV8: (expression: RegExp) => Found,
   byRe2: (program: Program) => Found,
 ): Found {
+  if (weightOf(source) > MOST_WEIGHT) throw new Error("it is too large");
   if (flags === "re2") return until(deadline, () => byRe2(compileRe2(source)));
   const expression = new RegExp(source, flags);
   const firstTry = Math.min(deadline, performance.now() + msFor(characters, FIRST_TRY));
