@@ -34,7 +34,6 @@ export function restRoutes(gateway: Gateway): Hono<GatewayEnv> {
   const callerOf = (c: RequestContext) => environmentOf(gateway, c, "rest");
   return new Hono<GatewayEnv>()
     .get("/mcp-rest/tools/list", async (c) => {
-      replyOf(c).pace?.watch();
       const environment = callerOf(c);
       const request = listRequest(c);
       const listing = await list(runtime, environment, request);
