@@ -31,7 +31,7 @@ async function locked(servers = { p: puppet({ tools: TOOLS }) }) {
 }
 
 describe("the form of a definition", () => {
-  const spelled = (more) => spell(formOf(readDefinition(tool("t", more), asIs), asIs));
+  const spelled = (more) => spell(formOf(readDefinition(tool("t", more)), asIs));
 
   it("does not depend on the order of keys", () => {
     expect(spelled({ annotations: { a: 1, b: 2 } })).toBe(spelled({ annotations: { b: 2, a: 1 } }));

@@ -107,7 +107,7 @@ export function ownNameOf({ server, tool }: CallSummary): string {
 const keptArguments = new WeakMap<AuditConfig, Globs>();
 
 /** The row of the audit trail, with no secret in it. */
-export function rowOf({ config, redactKeysToo: redact }: Runtime, origin: Origin, call: CallSummary) {
+export function rowOf({ config, redact }: Runtime, origin: Origin, call: CallSummary) {
   if (!keptArguments.has(config.audit)) keptArguments.set(config.audit, new Globs(config.audit.arguments));
   const isKept = keptArguments.get(config.audit)?.match(call.tool) !== undefined;
   const args = isKept || call.argumentBytes === undefined ? printed(call.args) : "";

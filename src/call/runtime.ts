@@ -1,5 +1,4 @@
 import { setMaxListeners } from "node:events";
-import { hideKeys } from "../config/key-form.ts";
 import type { Config } from "../config/model.ts";
 import { type Logger, withoutSecrets } from "../log/logger.ts";
 import type { Redact } from "../log/redact.ts";
@@ -10,9 +9,7 @@ import type { Middleware } from "./middleware.ts";
 /** What all the calls of one rack or gateway share: the config that holds now, its servers, secrets and middleware. */
 export class Runtime {
   readonly secrets = new Secrets();
-  readonly redact: Redact = (text) => this.secrets.redact(text);
-  /** For what is stored or shown to an approver, where a gateway's keys are hidden by their form. */
-  readonly redactKeysToo: Redact = (text) => hideKeys(this.secrets.redact(text));
+  readonly redact: Redact = this.secrets.redact;
   readonly log: Logger;
   readonly servers: ServerRegistry;
   /** What the host has added, outermost first. It is replaced and never changed, so a call keeps its own. */

@@ -4,12 +4,12 @@ import type { Progress } from "@modelcontextprotocol/client";
 import { type ErrorCode, ToolrackError } from "../errors/index.ts";
 import { isObject, type JsonObject } from "../json/value.ts";
 import type { Redact } from "../log/redact.ts";
+import { hideIn } from "../log/redact.ts";
 import { CUT_KEY } from "../outputs/note.ts";
 import { type RequestOptions, ServerError } from "../upstream/requests.ts";
 import { converse, sendToolCall, unavailable } from "../upstream/send.ts";
 import type { Supervisor } from "../upstream/supervisor.ts";
 import { type Call, idOf, isList } from "./call.ts";
-import { redactValues } from "./shape.ts";
 
 const MAY_HAVE_RUN = "The tool may have run; it was not called again.";
 
@@ -71,7 +71,7 @@ function progressOf({ runtime, options: { onProgress } }: Call): ((progress: Pro
   if (!onProgress) return undefined;
   return (progress) => {
     try {
-      onProgress(redactValues(progress, runtime.redact));
+      onProgress(hideIn(progress, runtime.redact));
     } catch (error) {
       runtime.log.warn({ cause: String(error) }, "a progress callback threw");
     }
@@ -96,7 +96,7 @@ function withoutType({ resultType, ...result }: JsonObject): JsonObject {
 
 function worded(subject: string, error: unknown, redact: Redact): unknown {
   if (!(error instanceof ToolrackError)) return error;
-  if (error instanceof ServerError) return new ServerError(redactValues(error.rpc, redact), subject);
+  if (error instanceof ServerError) return new ServerError(hideIn(error.rpc, redact), subject);
   const ending = error.message.includes("\n") ? "\n" : /[.?]$/.test(error.message) ? " " : ". ";
   const message = `${subject}: ${redact(error.message)}${ending}${AFTERWORD[error.code] ?? ""}`;
   return new ToolrackError(error.code, message.trimEnd());

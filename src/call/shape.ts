@@ -1,12 +1,12 @@
 /** The stage that decides what a caller gets back: no credential, and no more text than its limit. */
 
 import { messageOf } from "../errors/index.ts";
-import { type JsonObject, mapLeaves, stringifyJson } from "../json/value.ts";
-import type { Redact } from "../log/redact.ts";
+import { type JsonObject, stringifyJson } from "../json/value.ts";
+import { hideIn } from "../log/redact.ts";
 import { cutPrompt, cutResource, cutResult } from "../outputs/cut.ts";
 import { byTool, READ_TOOL } from "../outputs/note.ts";
 import { exposureOf } from "../policy/grant.ts";
-import { type Call, type Next, serverNameOf, type Target } from "./call.ts";
+import { type Call, isList, type Next, serverNameOf, type Target } from "./call.ts";
 
 export function shape(call: Call, next: Next): Promise<JsonObject> {
   return next(call).then((sent) => {
@@ -43,10 +43,7 @@ const CUTTERS: Partial<Record<Target["kind"], typeof cutResource>> = { resource:
 /** An error may quote anything, so it loses every secret. A fixed tool gives only what has been here before. */
 export function withoutCredentials({ runtime, target }: Call, result: JsonObject): JsonObject {
   if (target.kind === "fixed") return result;
-  const shown = result.isError === true ? redactValues(result, runtime.redact) : result;
-  return runtime.secrets.hiddenIn(shown, runtime.config.servers.get(serverNameOf(target) ?? ""));
-}
-
-export function redactValues<Value>(value: Value, redact: Redact): Value {
-  return mapLeaves(value, (leaf, key) => (typeof leaf === "string" && key !== "type" ? redact(leaf) : leaf)) as Value;
+  const server = runtime.config.servers.get(serverNameOf(target) ?? "");
+  if ("method" in target && isList(target.method)) return runtime.secrets.inListing(result, server);
+  return runtime.secrets.inResult(result.isError === true ? hideIn(result, runtime.redact) : result, server);
 }

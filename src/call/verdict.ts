@@ -1,6 +1,7 @@
 /** The order of a call's checks, written once. Calls act on the verdict, and `explain` and the console print it. */
 
 import { checkArguments } from "../catalog/arguments.ts";
+import { asServed } from "../catalog/definition.ts";
 import { asSent } from "../catalog/json-arguments.ts";
 import type { Config, ServerConfig } from "../config/model.ts";
 import { ToolrackError } from "../errors/index.ts";
@@ -43,7 +44,7 @@ export function verdictOn(runtime: Runtime, principal: Principal, target: Target
     target.kind === "tool" ? target.entry.definition : target.kind === "fixed" ? target.tool.definition : undefined;
   let args: JsonObject;
   try {
-    args = definition ? checkArguments(definition.inputSchema, given) : asSent(given).sent;
+    args = definition ? checkArguments(asServed(definition).inputSchema, given) : asSent(given).sent;
   } catch (error) {
     if (!(error instanceof ToolrackError)) throw error;
     return { args: given, objection: deny(error.code, `${id}: ${error.message}`, "the tool's input schema") };

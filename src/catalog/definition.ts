@@ -2,7 +2,6 @@ import { ExactInteger, isObject, type JsonObject, mapLeaves, nestsDeeperThan } f
 
 const MAX_NAME_CHARS = 256;
 const MAX_DEFINITION_DEPTH = 200;
-const PROSE_KEYS = new Set(["description", "title", "default", "examples"]);
 
 export interface InputSchema extends JsonObject {
   type: "object";
@@ -22,14 +21,11 @@ export interface ToolDefinition {
 }
 
 /** Throws, with the reason, for a definition that would make a client or a model provider refuse a whole list. */
-export function readDefinition(raw: unknown, redact: (text: string) => string): ToolDefinition {
+export function readDefinition(raw: unknown): ToolDefinition {
   if (!isObject(raw)) throw new Error("it is not an object");
   if (nestsDeeperThan(raw, MAX_DEFINITION_DEPTH)) throw new Error(`it nests deeper than ${MAX_DEFINITION_DEPTH}`);
-  const copy = mapLeaves(raw, (leaf, key) => {
-    // A bound such as 2^63 must stay a number for validators and providers.
-    if (leaf instanceof ExactInteger) return Number(leaf.digits);
-    return typeof leaf === "string" && PROSE_KEYS.has(key) ? redact(leaf) : leaf;
-  }) as JsonObject;
+  // A bound such as 2^63 must stay a number for validators and providers.
+  const copy = mapLeaves(raw, (leaf) => (leaf instanceof ExactInteger ? Number(leaf.digits) : leaf)) as JsonObject;
   const tool = withoutNulls(copy);
 
   const { name } = tool;
@@ -43,6 +39,20 @@ export function readDefinition(raw: unknown, redact: (text: string) => string): 
     if (key in tool && !isObject(tool[key])) throw new Error(`its ${key} is not an object`);
   }
   return { ...tool, name, inputSchema: readInputSchema(tool.inputSchema) };
+}
+
+const originals = new WeakMap<ToolDefinition, ToolDefinition>();
+
+/** The definition that is shown and stored. `asServed` leads back to the one that it was made from. */
+export function asShown(served: ToolDefinition, hide: (served: ToolDefinition) => ToolDefinition): ToolDefinition {
+  const shown = hide(served);
+  if (shown !== served) originals.set(shown, served);
+  return shown;
+}
+
+/** With its secrets, so that arguments are checked against what the server accepts. It is never handed out. */
+export function asServed(shown: ToolDefinition): ToolDefinition {
+  return originals.get(shown) ?? shown;
 }
 
 function readInputSchema(raw: unknown): InputSchema {

@@ -20,5 +20,5 @@ const WHOLE_KEY = /(?<=^|[^\w-]|\\[bfnrt]|\\u[\da-fA-F]{4}|%[\dA-Fa-f]{2})sk-(?=
 
 /** Hides the keys that a gateway makes. It keeps only their hashes, so it has to recognise them by their form. */
 export function hideKeys(text: string): string {
-  return text.replace(WHOLE_KEY, REDACTED);
+  return text.includes("sk-") ? text.replace(WHOLE_KEY, REDACTED) : text;
 }

@@ -20,7 +20,7 @@ export async function openApproval(
     const message = `${tool} needs an approval, which cannot be checked while the store is away. Nothing was called.`;
     throw new ToolrackError("store_unavailable", message);
   };
-  const shown = runtime.redactKeysToo(stringifyJson(args));
+  const shown = runtime.redact(stringifyJson(args));
   const wanted = {
     key_id: keyId,
     key_name: keyName,

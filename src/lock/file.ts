@@ -4,9 +4,9 @@ import { printParseErrorCode, visit } from "jsonc-parser";
 import { type ToolDefinition, toolId } from "../catalog/definition.ts";
 import { ABSENT, clearPlaceholder, isPlaceholder, stampOf, writeWhole } from "../config/files.ts";
 import type { Config } from "../config/model.ts";
-import { messageOf, ToolrackError } from "../errors/index.ts";
+import { messageOf, ToolrackError, unlessThrown } from "../errors/index.ts";
 import { isObject, type JsonObject } from "../json/value.ts";
-import type { Redact } from "../log/redact.ts";
+import { hideIn, type Redact } from "../log/redact.ts";
 import { formOf, type LockedServers, type LockedTools, reveal, spell } from "./form.ts";
 
 /** Version 2 adds `configs`. A file that needs none stays at version 1, which every release reads. */
@@ -146,6 +146,13 @@ function checkSyntax(text: string): (path: readonly string[]) => number {
 
 const POLL_MS = 250;
 
+/** A link that leads nowhere withholds every tool, so it must differ from no file at all. */
+function lockStamp(path: string): string {
+  if (isPlaceholder(path)) return ABSENT;
+  const stamp = stampOf(path);
+  return stamp === ABSENT && unlessThrown(() => lstatSync(path, { throwIfNoEntry: false })) ? "dangling" : stamp;
+}
+
 /** The lockfile that holds now. Its polling keeps no process alive. */
 export class Lock {
   file: Lockfile | undefined;
@@ -156,11 +163,11 @@ export class Lock {
     this.#redact = redact;
     const path = lockfilePath(config);
     if (path === undefined) return;
-    let applied = stampOf(path);
+    let applied = lockStamp(path);
     let previous = applied;
     this.file = readLockfile(path, config.path);
     this.#timer = setInterval(() => {
-      const stamp = isPlaceholder(path) ? ABSENT : stampOf(path);
+      const stamp = lockStamp(path);
       const wasAbsent = previous === ABSENT;
       previous = stamp;
       if (stamp === applied) return;
@@ -179,7 +186,8 @@ export class Lock {
     if (this.file.problem) return `${withheld}: ${this.file.problem}`;
     const approved = this.file.servers.get(server)?.get(this.#redact(definition.name));
     const seen = spell(formOf(definition, this.#redact));
-    if (approved?.some((form) => spell(form) === seen)) return undefined;
+    // An entry may spell a secret in a way that its writer did not recognise.
+    if (approved?.some((form) => spell(form) === seen || spell(hideIn(form, this.#redact)) === seen)) return undefined;
     const cause = approved ? "differs from its entry in" : "is not in";
     return `${withheld}: it ${cause} toolrack.lock. A person can review it with \`toolrack lock --check\``;
   }

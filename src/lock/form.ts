@@ -3,7 +3,7 @@
 import type { ToolDefinition } from "../catalog/definition.ts";
 import { escapeMatches } from "../json/escape.ts";
 import { isObject, type JsonObject } from "../json/value.ts";
-import type { Redact } from "../log/redact.ts";
+import { hideIn, type Redact } from "../log/redact.ts";
 
 /** A tool's name, and each definition that it has: more than one where it depends on the client's capabilities. */
 export type LockedTools = ReadonlyMap<string, readonly JsonObject[]>;
@@ -35,6 +35,13 @@ export function toolsOf(definitions: readonly ToolDefinition[], redact: Redact):
     tools.set(name, (tools.get(name) ?? new Map()).set(spell(form), form));
   }
   return new Map([...tools].map(([name, forms]) => [name, [...forms].sort(byKey).map(([, form]) => form)]));
+}
+
+/** For comparing, since an entry may spell a secret in a way that its writer did not recognise. */
+export function withSecretsHidden(servers: LockedServers, redact: Redact): LockedServers {
+  const hidden = (tools: LockedTools): LockedTools =>
+    new Map([...tools].map(([name, forms]) => [name, hideIn(forms, redact)]));
+  return new Map([...servers].map(([server, tools]) => [server, hidden(tools)]));
 }
 
 /** Indented JSON with sorted keys, in which nothing is invisible. */

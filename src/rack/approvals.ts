@@ -4,6 +4,7 @@ import type { Runtime } from "../call/runtime.ts";
 import { messageOf } from "../errors/index.ts";
 import type { JsonObject } from "../json/value.ts";
 import { mapLeaves } from "../json/value.ts";
+import { hideIn } from "../log/redact.ts";
 import { waitFor } from "../upstream/wait.ts";
 import type { OnApproval } from "./types.ts";
 
@@ -12,7 +13,10 @@ export function viewApprovals(runtime: Runtime, onApproval: OnApproval): Approva
   const byFingerprint = new Map<string, OpenApproval>();
 
   async function consult({ fingerprint, ...question }: ApprovalQuestion, signal: AbortSignal): Promise<ApprovalState> {
-    const args = mapLeaves(question.args, (leaf) => (typeof leaf === "string" ? runtime.redact(leaf) : leaf));
+    const args = hideIn(
+      mapLeaves(question.args, (leaf) => leaf),
+      runtime.redact,
+    );
     try {
       const answer: unknown = await onApproval({ ...question, args: args as JsonObject }, { signal });
       return answer === true ? { is: "approved" } : { is: "denied", cause: "a person denied it" };

@@ -9,7 +9,6 @@ import { callTool } from "../call/pipeline.ts";
 import { type CallSummary, rowOf } from "../call/record.ts";
 import { describeTool } from "../call/resolve.ts";
 import { Runtime } from "../call/runtime.ts";
-import { redactValues } from "../call/shape.ts";
 import { toolOf } from "../catalog/catalog.ts";
 import { homeLogger } from "../config/home-log.ts";
 import { loadConfig } from "../config/load.ts";
@@ -17,11 +16,11 @@ import type { Config } from "../config/model.ts";
 import { checkGlobs, checkLimit, checkMode, checkName, checkOptions, checkTimeout } from "../config/options.ts";
 import { messageOf, ToolrackError } from "../errors/index.ts";
 import type { Logger } from "../log/logger.ts";
-import type { Redact } from "../log/redact.ts";
 import { fileOutputs } from "../outputs/store.ts";
 import { exposureOf, grantOfAgent, keptToTools, type Principal, principalOf } from "../policy/grant.ts";
 import { BUILTIN, type BuiltinTool } from "../servers/function-tools.ts";
 import type { RegistryOptions } from "../servers/registry.ts";
+import type { Secrets } from "../servers/secrets.ts";
 import { type ClientChannel, FORMS } from "../upstream/callers.ts";
 import type { ServerStatus } from "../upstream/status.ts";
 import { waitFor } from "../upstream/wait.ts";
@@ -101,7 +100,7 @@ export class LocalRack extends EventEmitter<RackEvents> implements Rack {
       async call(tool, args = {}, { signal, onProgress, onElicit, timeoutSeconds, maxOutputChars } = {}) {
         checkTimeout(timeoutSeconds);
         checkLimit("maxOutputChars", maxOutputChars, 0);
-        const client = onElicit && answeringForms(onElicit, runtime.redact);
+        const client = onElicit && answeringForms(onElicit, runtime.secrets);
         return callTool(runtime, environment, checkName(tool), args, {
           signal,
           onProgress,
@@ -168,7 +167,7 @@ export class LocalRack extends EventEmitter<RackEvents> implements Rack {
 }
 
 /** Lets the host answer a server's forms. A field that an accepted form leaves out gets its default. */
-function answeringForms(onElicit: NonNullable<CallOptions["onElicit"]>, redact: Redact): ClientChannel {
+function answeringForms(onElicit: NonNullable<CallOptions["onElicit"]>, secrets: Secrets): ClientChannel {
   return {
     capabilities: FORMS,
     logLevel: undefined,
@@ -176,7 +175,7 @@ function answeringForms(onElicit: NonNullable<CallOptions["onElicit"]>, redact: 
     log: () => {},
     async ask({ params = {} }, signal) {
       const request = params as ElicitRequest;
-      const answer = await onElicit(redactValues(request, redact), { signal });
+      const answer = await onElicit(secrets.inQuestion(request), { signal });
       if (answer.action !== "accept") return { action: answer.action };
       const defaults = Object.entries(request.requestedSchema.properties).map(([name, field]) => [name, field.default]);
       const values = [...defaults, ...Object.entries(answer.content ?? {})];

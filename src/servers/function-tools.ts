@@ -140,7 +140,7 @@ function entryOf(tool: BuiltinTool, stubbed: ServerConfig | undefined): Entry {
   try {
     if (typeof run !== "function") throw new Error('its "run" is not a function');
     checkTimeout(timeoutSeconds);
-    const definition = readDefinition({ name, description: description ?? "", inputSchema }, (text) => text);
+    const definition = readDefinition({ name, description: description ?? "", inputSchema });
     if (stubbed) return { ...subjectOf(stubbed, name), definition };
     if (name.includes(":")) throw new Error("its name holds a colon");
     return { id: toolId(BUILTIN, name), server: BUILTIN, allowedInPlan: readOnly === true, definition };

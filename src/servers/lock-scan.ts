@@ -4,7 +4,7 @@ import type { ToolDefinition } from "../catalog/definition.ts";
 import type { Config } from "../config/model.ts";
 import { type LockedServers, type LockedTools, spell, toolsOf } from "../lock/form.ts";
 import { type Logger, withoutSecrets } from "../log/logger.ts";
-import type { Redact } from "../log/redact.ts";
+import { hideIn, type Redact } from "../log/redact.ts";
 import type { TokenVault } from "../upstream/oauth/vault.ts";
 import type { Supervisor } from "../upstream/supervisor.ts";
 import { catalogOf } from "./pool.ts";
@@ -18,6 +18,7 @@ interface LockScan {
   readonly seen: LockedServers;
   /** The cause, for each enabled server that did not answer every time. */
   readonly down: ReadonlyMap<string, string>;
+  readonly redact: Redact;
 }
 
 /** Starts each enabled server once for each kind of client: in turn, since it may hold a port. */
@@ -30,7 +31,7 @@ export async function scanForLock(
   const found = new Map<string, ToolDefinition[]>();
   const down = new Map<string, string>();
   const secrets = new Secrets();
-  const redact: Redact = (text) => secrets.redact(text);
+  const { redact } = secrets;
   for (const client of CLIENTS) {
     signal.throwIfAborted();
     const servers = new Map([...config.servers].filter(([name, { enabled }]) => enabled && !down.has(name)));
@@ -55,7 +56,7 @@ export async function scanForLock(
   }
   signal.throwIfAborted();
   const answered = [...found].filter(([name]) => !down.has(name));
-  return { seen: new Map(answered.map(([name, definitions]) => [name, toolsOf(definitions, redact)])), down };
+  return { seen: new Map(answered.map(([name, definitions]) => [name, toolsOf(definitions, redact)])), down, redact };
 }
 
 /** As `scanForLock`, from the servers that already run. It starts nothing, so `unchecked` ones keep their locked entries. */
@@ -74,7 +75,7 @@ export function scanRunning(
     // A registry is one kind of client, so it sees only one of a tool's approved definitions.
     const tools = [...toolsOf(known.flatMap(definitionsOf), registry.redact)].map(([name, forms]) => {
       const entries = approved.get(name) ?? [];
-      const spelled = entries.map(spell);
+      const spelled = [...entries, ...hideIn(entries, registry.redact)].map(spell);
       return [name, forms.every((form) => spelled.includes(spell(form))) ? entries : forms] as const;
     });
     seen.set(server, known.length === 0 ? approved : new Map(tools));

@@ -1,5 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import { Catalog } from "../catalog/catalog.ts";
+import { asServed, type ToolDefinition, toolId } from "../catalog/definition.ts";
 import type { ServerConfig } from "../config/model.ts";
 import type { Principal } from "../policy/grant.ts";
 import { hasPlanSandbox, isOffered, subjectOf } from "../policy/policy.ts";
@@ -135,6 +136,12 @@ export function withheldNames(instance: Supervisor): string[] {
   return entries.map(({ definition }) => instance.lock.shownName(definition.name));
 }
 
+/** Rules could not tell such a tool by its name. */
+function whyNameless(server: string, definition: ToolDefinition): string | undefined {
+  if (asServed(definition).name === definition.name) return undefined;
+  return `${toolId(server, definition.name)} is withheld: its name holds a secret of the config. If that value is no secret, the operator can give it secret: false`;
+}
+
 const catalogs = new WeakMap<
   Supervisor,
   { config: ServerConfig; definitions: unknown; lockfile: unknown; catalog: Catalog }
@@ -150,7 +157,7 @@ export function catalogOf(instance: Supervisor): Catalog {
     .filter(({ name }) => isOffered(config, name))
     .map((definition) => ({
       ...subjectOf(config, definition.name),
-      withheld: lock.whyWithheld(config.name, definition),
+      withheld: whyNameless(config.name, definition) ?? lock.whyWithheld(config.name, definition),
       definition,
     }));
   const catalog = new Catalog(entries);

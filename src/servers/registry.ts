@@ -1,4 +1,5 @@
 import { EventEmitter } from "node:events";
+import type { ToolDefinition } from "../catalog/definition.ts";
 import { exposedPrefix } from "../catalog/exposed-name.ts";
 import type { Config, ServerConfig } from "../config/model.ts";
 import { ToolrackError } from "../errors/index.ts";
@@ -180,7 +181,8 @@ export class ServerRegistry extends EventEmitter<RegistryEvents> {
     this.requireOpen();
     const server = config.name;
     const offered = this.#passesQuestions ? PASSED_CAPABILITIES : this.#elicits ? FORMS : {};
-    const context = { log: this.log, redact: this.redact, offered };
+    const hide = (tool: ToolDefinition): ToolDefinition => this.#secrets.inListing(tool, config);
+    const context = { log: this.log, redact: this.redact, hide, offered };
     const instance: Supervisor = new Supervisor(config, {
       ...context,
       lock: this.lock,
@@ -196,7 +198,10 @@ export class ServerRegistry extends EventEmitter<RegistryEvents> {
       loginConfig: () => this.config,
       hideTokens: (account, tokens) => this.#secrets.addTokens(account, tokens),
       guarded: () => guardedBy(this.config),
-      onNotice: (method, params) => this.#announce("notice", { server, owner: instance.owner, method, params }),
+      onNotice: (method, sent) => {
+        const params = this.#secrets.inListing(sent, config);
+        this.#announce("notice", { server, owner: instance.owner, method, params });
+      },
       onTools: () => {
         this.#lockReport.server(server);
         this.pools.get(server)?.noteNewTools(instance);

@@ -9,20 +9,23 @@ import { toolrackHome } from "../config/home.ts";
 import type { ServerConfig } from "../config/model.ts";
 import { messageOf } from "../errors/index.ts";
 import { isObject } from "../json/value.ts";
-import type { LinkContext } from "../upstream/link.ts";
-import type { Profile, ProfileCache } from "../upstream/tool-keeper.ts";
+import type { Profile, ProfileCache, ToolContext } from "../upstream/tool-keeper.ts";
 import { connectionSettings } from "./pool.ts";
 
 const FORMAT = 1;
 const MOST_FILES = 500;
 const LONGEST_AGE_MS = 30 * 24 * 60 * 60 * 1000;
 
-interface CacheContext extends Pick<LinkContext, "log" | "redact"> {
+interface CacheContext extends Pick<ToolContext, "log" | "hide" | "redact"> {
   /** A server may have more tools for a client that can answer its questions. */
   readonly offered: object;
 }
 
-export function toolCache(config: ServerConfig, { log, redact, offered }: CacheContext, source?: string): ProfileCache {
+export function toolCache(
+  config: ServerConfig,
+  { log, hide, redact, offered }: CacheContext,
+  source?: string,
+): ProfileCache {
   const folder = join(toolrackHome(), "tool-cache");
   const file = (): string => join(folder, `${keyOf(config, offered, source)}.json`);
   return {
@@ -32,7 +35,7 @@ export function toolCache(config: ServerConfig, { log, redact, offered }: CacheC
         const { definitions, capabilities, instructions } = JSON.parse(readFileSync(file(), "utf8"));
         if (!isObject(capabilities)) throw new Error("it has no capabilities");
         return {
-          definitions: definitions.map((raw: unknown) => readDefinition(raw, redact)),
+          definitions: definitions.map((raw: unknown) => hide(readDefinition(raw))),
           capabilities,
           instructions: typeof instructions === "string" ? instructions : undefined,
         };

@@ -151,6 +151,19 @@ export class AuditTable extends OwnedTable {
     }
   }
 
+  async lastTimeBefore(time: number): Promise<number | undefined> {
+    const row = await this.database.read((sql) =>
+      sql
+        .selectFrom("audit")
+        .select("time")
+        .where("time", "<", time)
+        .orderBy("time", "desc")
+        .limit(1)
+        .executeTakeFirst(),
+    );
+    return row?.time;
+  }
+
   async hasOwnerlessBefore(time: number): Promise<boolean> {
     const row = await this.database.read((sql) =>
       sql

@@ -1,4 +1,4 @@
-import { readDefinition, type ToolDefinition } from "../catalog/definition.ts";
+import { asServed, asShown, readDefinition, type ToolDefinition } from "../catalog/definition.ts";
 import type { ServerConfig } from "../config/model.ts";
 import { messageOf } from "../errors/index.ts";
 import { isObject } from "../json/value.ts";
@@ -25,6 +25,7 @@ export interface ToolContext extends LinkContext {
   readonly cache: ProfileCache | undefined;
   /** Of another instance of the same server. */
   readonly profile: Profile | undefined;
+  hide(tool: ToolDefinition): ToolDefinition;
   /** Called when the definitions have changed. */
   onTools(): void;
 }
@@ -78,7 +79,8 @@ export class ToolKeeper {
 
   /** Equal definitions keep their old objects, since catalogs and validators are cached by those. */
   set(tools: ToolList): void {
-    const changed = JSON.stringify(tools.definitions) !== JSON.stringify(this.list.definitions);
+    const changed =
+      JSON.stringify(tools.definitions.map(asServed)) !== JSON.stringify(this.list.definitions.map(asServed));
     this.list = changed ? tools : { ...tools, definitions: this.list.definitions };
     if (changed) this.#context.onTools();
   }
@@ -118,8 +120,8 @@ export interface ToolList {
 export const NO_TOOLS: ToolList = { definitions: [], mirrored: new Map() };
 
 /** A server's usable tools, each once. A bad one is named in the log and left out. */
-export async function listTools(connection: Connection, server: ServerConfig, context: LinkContext): Promise<ToolList> {
-  const { log, redact } = context;
+export async function listTools(connection: Connection, server: ServerConfig, context: ToolContext): Promise<ToolList> {
+  const { log, hide } = context;
   const options = { timeoutSeconds: Math.max(server.timeoutSeconds, server.startupTimeoutSeconds) };
   // Some servers have tools and do not declare them, so all are asked.
   const listed = await readPages(connection, { method: "tools/list", field: "tools" }, options, log).catch((error) => {
@@ -133,13 +135,14 @@ export async function listTools(connection: Connection, server: ServerConfig, co
   const mirrored = new Map<string, MirroredParam[]>();
   for (const [index, raw] of listed.entries()) {
     try {
-      const definition = readDefinition(raw, redact);
+      const definition = readDefinition(raw);
       if (definitions.has(definition.name)) continue;
       const params = connection.isModern && server.transport !== "stdio" ? mirroredParams(definition.inputSchema) : [];
       if (params.length > 0) mirrored.set(definition.name, params);
-      definitions.set(definition.name, definition);
+      definitions.set(definition.name, asShown(definition, hide));
     } catch (error) {
-      const tool = isObject(raw) && typeof raw.name === "string" ? raw.name.slice(0, 300) : `number ${index + 1}`;
+      const tool =
+        isObject(raw) && typeof raw.name === "string" ? context.redact(raw.name).slice(0, 300) : `number ${index + 1}`;
       log.warn({ tool, cause: messageOf(error) }, "skipping a tool with a bad definition");
     }
   }

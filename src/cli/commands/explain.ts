@@ -1,8 +1,8 @@
 import { type Explanation, explain as explainCall } from "../../call/explain.ts";
-import { redactValues } from "../../call/shape.ts";
 import type { Config } from "../../config/model.ts";
 import type { ErrorCode } from "../../errors/index.ts";
 import type { KeyView } from "../../gateway/admin/schemas.ts";
+import { hideIn } from "../../log/redact.ts";
 import { type Grant, grantOfAgent, grantOfKey, principalOf } from "../../policy/grant.ts";
 import { type ArgumentFlags, readJsonArguments } from "../call/arguments.ts";
 import { withRack } from "../local.ts";
@@ -30,7 +30,7 @@ export async function explain(tool: string, flags: ExplainFlags): Promise<void> 
       "code" in grant
         ? { tool, ...grant }
         : await explainCall(runtime, principalOf(grant, flags.mode ?? "act"), tool, args);
-    const explanation: Explanation = redactValues(found, runtime.redact);
+    const explanation: Explanation = hideIn(found, runtime.redact);
     if (flags.json) return print(JSON.stringify(explanation, undefined, 2));
     const { decision, reason, decided_by, caveat } = explanation;
     print(visible(`${HEADLINES[decision]}: ${reason}\nDecided by ${decided_by}`));

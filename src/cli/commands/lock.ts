@@ -5,7 +5,7 @@ import { didYouMean, ToolrackError } from "../../errors/index.ts";
 import { type Difference, differences } from "../../lock/differences.ts";
 import { type Lockfile, lockfilePath, readLockfile, writeLockfile } from "../../lock/file.ts";
 import { entriesToSave, exclusively } from "../../lock/folder.ts";
-import type { LockedServers } from "../../lock/form.ts";
+import { type LockedServers, withSecretsHidden } from "../../lock/form.ts";
 import { scanForLock } from "../../servers/lock-scan.ts";
 import { print, tell } from "../output.ts";
 import { untilStopped } from "../signals.ts";
@@ -34,7 +34,7 @@ export async function lock({ config: named, check, server: only }: LockFlags): P
   const servers = new Map([...config.servers].filter(([name]) => isAsked(name)));
 
   await untilStopped(async (signal) => {
-    const { seen, down } = await scanForLock({ ...config, servers }, homeLogger(), signal, sharedVault());
+    const { seen, down, redact } = await scanForLock({ ...config, servers }, homeLogger(), signal, sharedVault());
     const settle = async (): Promise<void> => {
       // Read again, since starting the servers can take long.
       const file = readSound(path, source);
@@ -44,7 +44,9 @@ export async function lock({ config: named, check, server: only }: LockFlags): P
       const { common, sections, othersKeep } = await entriesToSave(path, source, file, next);
       // A check still tells of a tool that one of this config's own servers lacks.
       const stays = (server: string): boolean => othersKeep.has(server) && !(check && config.servers.has(server));
-      const found = differences(locked, next).filter(({ kind, server }) => kind !== "removed" || !stays(server));
+      const found = differences(withSecretsHidden(locked, redact), withSecretsHidden(next, redact)).filter(
+        ({ kind, server }) => kind !== "removed" || !stays(server),
+      );
 
       for (const name of servers.keys()) {
         if (seen.has(name)) continue;

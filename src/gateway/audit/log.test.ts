@@ -1,6 +1,6 @@
 import { join } from "node:path";
 import Libsql from "libsql";
-import { expect, it, onTestFinished } from "vitest";
+import { expect, it, onTestFinished, vi } from "vitest";
 import { scratch } from "../../../test/support/scratch.ts";
 import { createLogger } from "../../log/logger.ts";
 import { openStore } from "../../store/store.ts";
@@ -119,4 +119,21 @@ it("deletes only the rows past their retention", async () => {
   await audit.flush();
   await audit.prune();
   expect(await ids()).toEqual([1]);
+});
+
+it("keeps the trail through a start with the clock a year ahead, and logs what it deletes", async () => {
+  const { store, audit, add, ids } = await open();
+  for (const hours of [30, 2, 1]) add({ time: Date.now() - hours * 3_600_000 });
+  await audit.close();
+  vi.useFakeTimers({ toFake: ["Date"], now: Date.now() + 365 * 86_400_000 });
+  onTestFinished(() => void vi.useRealTimers());
+  const logs = [];
+  const log = createLogger((_, fields, message) => logs.push({ ...fields, message }));
+  const ahead = new AuditLog({ store, log, settings: () => ({ arguments: [], retentionDays: 1 }) });
+  ahead.add({ ...CALL, time: Date.now() });
+  await ahead.flush();
+  await ahead.prune();
+  await ahead.close();
+  expect(await ids()).toEqual([4, 3, 2]);
+  expect(logs).toMatchObject([{ rows: 1, message: "Deleted audit rows past their retention" }]);
 });

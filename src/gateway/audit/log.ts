@@ -13,6 +13,7 @@ const WRITE_DELAY_MS = 100;
 const RETRY_MS = 1000;
 const PRUNE_EVERY_MS = 10 * 60_000;
 const ROWS_PER_PRUNE = 1000;
+const CATCH_UP_SPEED = 2;
 const DAY_MS = 86_400_000;
 
 export interface AuditLogOptions {
@@ -29,6 +30,9 @@ export class AuditLog {
   readonly #options: AuditLogOptions;
   readonly #queue: AuditRow[] = [];
   readonly #pruneTimers: NodeJS.Timeout[];
+  readonly #startedAt = performance.now();
+  /** The time of the last row of an earlier run, or else of this start. */
+  #lastKnownTime: Promise<number> | undefined;
   #queuedText = 0;
   #dropped = 0;
   #droppedAndLogged = 0;
@@ -45,6 +49,8 @@ export class AuditLog {
 
   constructor(options: AuditLogOptions) {
     this.#options = options;
+    // Before this run adds a row. A store that fails now is asked again.
+    this.#readLastKnownTime().catch(() => {});
     const prune = (): void => void this.prune();
     this.#pruneTimers = [setTimeout(prune, RETRY_MS).unref(), setInterval(prune, PRUNE_EVERY_MS).unref()];
   }
@@ -128,10 +134,37 @@ export class AuditLog {
   }
 
   async #deleteOld(): Promise<void> {
-    const { store, settings } = this.#options;
-    const cutoff = Math.floor(Date.now() - settings().retentionDays * DAY_MS);
+    const { store, settings, log } = this.#options;
+    const cutoff = Math.floor((await this.#believedTime()) - settings().retentionDays * DAY_MS);
     await this.#claimOwnerless(cutoff);
-    while (!this.#closed && (await store.audit.prune(cutoff, ROWS_PER_PRUNE)) === ROWS_PER_PRUNE) await nextTurn();
+    let rows = 0;
+    try {
+      for (let deleted = ROWS_PER_PRUNE; deleted === ROWS_PER_PRUNE && !this.#closed; await nextTurn()) {
+        deleted = await store.audit.prune(cutoff, ROWS_PER_PRUNE);
+        rows += deleted;
+      }
+    } finally {
+      if (rows > 0)
+        log.info({ rows, before: new Date(cutoff).toISOString() }, "Deleted audit rows past their retention");
+    }
+  }
+
+  /** A clock that is ahead cannot be told from a long stop, so the time since the last row is made up gradually. */
+  async #believedTime(): Promise<number> {
+    const lastKnown = await this.#readLastKnownTime();
+    return Math.min(Date.now(), lastKnown + CATCH_UP_SPEED * (performance.now() - this.#startedAt));
+  }
+
+  #readLastKnownTime(): Promise<number> {
+    const start = Math.ceil(Date.now() - (performance.now() - this.#startedAt));
+    this.#lastKnownTime ??= this.#options.store.audit.lastTimeBefore(start).then(
+      (time) => time ?? start,
+      (error: unknown) => {
+        this.#lastKnownTime = undefined;
+        throw error;
+      },
+    );
+    return this.#lastKnownTime;
   }
 
   /** A row with no owner may be another config's, with a longer retention. Only its key can show that it is not. */

@@ -9,9 +9,9 @@ import {
 } from "@modelcontextprotocol/server";
 import type { CallSettings } from "../../call/call.ts";
 import { errorResult } from "../../call/fixed-tools.ts";
-import { redactValues } from "../../call/shape.ts";
 import { ToolrackError } from "../../errors/index.ts";
 import { isObject, type JsonObject, stringifyJson, withSortedKeys } from "../../json/value.ts";
+import { hideIn } from "../../log/redact.ts";
 import { traceContextIn } from "../../telemetry/spans.ts";
 import { passedCapabilities } from "../../upstream/callers.ts";
 import { newStateSecret } from "../shared-secrets.ts";
@@ -95,11 +95,11 @@ async function follow(exchange: Exchange, pending: PendingCall, binding: () => S
           await exchange.notify("notifications/progress", { ...event.params, progressToken });
         break;
       case "log":
-        await exchange.notify("notifications/message", redactValues(event.params, caller.runtime.redact));
+        await exchange.notify("notifications/message", hideIn(event.params, caller.runtime.redact));
         break;
       case "question": {
         if (event.signal.aborted) break;
-        const open = { ...event, question: redactValues(event.question, caller.runtime.redact) };
+        const open = { ...event, question: caller.runtime.secrets.inQuestion(event.question) };
         if (!session) return park(caller, { pending, open }, binding());
         event.answer(exchange.ask(open));
         break;

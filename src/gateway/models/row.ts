@@ -47,7 +47,7 @@ export class ModelRow {
   }
 
   #row(outcome: string, reason: string, replaces?: AuditRow): AuditRow {
-    const redact = (text: string): string => this.#gateway.runtime.redactKeysToo(text);
+    const redact = (text: string): string => this.#gateway.runtime.redact(text);
     return {
       time: Date.now(),
       keyId: this.#identity.id,

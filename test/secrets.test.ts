@@ -1,0 +1,68 @@
+import { readFileSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { fileURLToPath } from "node:url";
+import { expect, it } from "vitest";
+import { runCli } from "./support/cli.ts";
+import { testGateway } from "./support/gateway.ts";
+import { testRack } from "./support/rack.ts";
+import { scratch } from "./support/scratch.ts";
+
+const TOKEN = "tok-4711-abc";
+const indiscreet = (token = TOKEN) => ({
+  command: process.execPath,
+  args: [fileURLToPath(new URL("fixtures/servers/indiscreet.mjs", import.meta.url))],
+  env: { TOKEN: token },
+});
+
+it.each([TOKEN, "a-much-longer-token-4711"])("shows %s in no listing, error or admin route", async (token) => {
+  const { url, key, send, admin, call } = await testGateway({ servers: { s: indiscreet(token) } });
+  const agent = await key(["s"]);
+  const overMcp = async (method: string) => {
+    const headers = { accept: "application/json, text/event-stream", "mcp-protocol-version": "2026-07-28" };
+    const _meta = {
+      "io.modelcontextprotocol/protocolVersion": "2026-07-28",
+      "io.modelcontextprotocol/clientInfo": { name: url, version: "1" },
+      "io.modelcontextprotocol/clientCapabilities": {},
+    };
+    const request = { jsonrpc: "2.0", id: 1, method, params: { _meta } };
+    return send(agent, "/mcp/s", request, { ...headers, "mcp-method": method });
+  };
+  const answers = [
+    ...(await Promise.all(["server/discover", "tools/list", "resources/list", "prompts/list"].map(overMcp))),
+    await send(agent, "/mcp-rest/tools/list"),
+    await call(agent, "s:fail"),
+    await call(agent, "s:pick", { choice: "neither" }),
+    await admin("/admin/servers"),
+  ];
+  for (const { text } of answers) {
+    expect(text).toContain("[redacted");
+    expect(text).not.toContain(token);
+    expect(text).not.toContain(btoa(`user:${token}`).slice(8, 20));
+  }
+  expect((await call(agent, "s:pick", { choice: token, fixed: token })).status).toBe(200);
+});
+
+it("keeps a name that shares a plain word with a weak password", async () => {
+  const { view } = await testRack({ servers: { s: indiscreet("postgres") } });
+  expect((await view.call("s:as_postgres")).isError).toBe(false);
+});
+
+it("passes a lockfile whose writer did not recognise a secret in base64", async () => {
+  const cwd = scratch({ "toolrack.json": { servers: { s: indiscreet() } } });
+  const path = join(cwd, "toolrack.lock");
+  await runCli(["lock"], { cwd });
+  const written = readFileSync(path, "utf8");
+  expect(written).toMatch(/"Basic .*\[redacted\]/);
+  writeFileSync(path, written.replace(/"Basic .*"/, `"Basic ${btoa(`user:${TOKEN}`)}"`));
+  expect((await runCli(["lock", "--check"], { cwd })).code).toBe(0);
+  expect((await runCli(["call", "s:pick"], { cwd })).code).toBe(0);
+});
+
+it("serves the tools again once a lockfile link that leads nowhere is removed", async () => {
+  const cwd = scratch({ "toolrack.json": { servers: { s: indiscreet() } } });
+  symlinkSync(join(cwd, "gone"), join(cwd, "toolrack.lock"));
+  const { view } = await testRack(join(cwd, "toolrack.json"));
+  await expect(view.call("s:pick")).rejects.toThrow("withheld");
+  rmSync(join(cwd, "toolrack.lock"));
+  await expect.poll(() => view.call("s:pick").catch(String)).toMatchObject({ isError: false });
+});
