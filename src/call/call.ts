@@ -43,6 +43,8 @@ export interface Call {
   args: unknown;
   /** Whether it has waited since its target was looked up. */
   hasWaited: boolean;
+  /** How much of its deadline went by before it could be sent. Waiting for a person does not count. */
+  waitedMs: number;
   /** What the rules want a person to approve, and what a person has. */
   question: Objection | undefined;
   approved: { readonly tool: string; readonly mode: Mode } | undefined;

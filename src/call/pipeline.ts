@@ -82,6 +82,7 @@ function newCall(
     target,
     args,
     hasWaited: false,
+    waitedMs: 0,
     question: undefined,
     approved: undefined,
     isAllowed: undefined,

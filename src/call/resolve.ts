@@ -19,7 +19,8 @@ import {
 import { unavailable } from "../upstream/send.ts";
 import type { Supervisor } from "../upstream/supervisor.ts";
 import { waitFor } from "../upstream/wait.ts";
-import { type Call, type CallEnvironment, isList, type ResourceOrPromptTarget, refusal } from "./call.ts";
+import { type Call, type CallEnvironment, idOf, isList, type ResourceOrPromptTarget, refusal } from "./call.ts";
+import { PATIENCE_SECONDS } from "./listing.ts";
 import type { Runtime } from "./runtime.ts";
 
 /** `server:tool` or a bare name, as people write it; the pair; or `server__tool`, as models see it. */
@@ -35,8 +36,8 @@ export interface Wanted {
 }
 
 /** What looking a target up needs of a call. */
-export type Lookup = Pick<Call, "runtime" | "principal" | "target" | "hasWaited" | "options"> & {
-  readonly environment: Pick<CallEnvironment, "principal">;
+export type Lookup = Pick<Call, "runtime" | "principal" | "target" | "began" | "hasWaited" | "waitedMs" | "options"> & {
+  readonly environment: Pick<CallEnvironment, "principal" | "arrival">;
 };
 
 export function readName(servers: ServerRegistry, tool: ToolName): Wanted {
@@ -62,6 +63,7 @@ export function readName(servers: ServerRegistry, tool: ToolName): Wanted {
 export function lookUp(call: Lookup): Promise<void> | undefined {
   const { target } = call;
   const { servers } = call.runtime;
+  if (call.hasWaited && target.kind === "name") call.waitedMs = performance.now() - call.began;
   if (call.hasWaited) refresh(call);
   if (target.kind === "fixed") return undefined;
   if (target.kind !== "name" && target.kind !== "tool") return connectForReading(call, target);
@@ -106,7 +108,9 @@ export function lookupOf(
     principal: environment.principal(),
     wanted,
     target: { kind: "name", wanted },
+    began: performance.now(),
     hasWaited: false,
+    waitedMs: 0,
     options: {},
   };
 }
@@ -121,9 +125,44 @@ function refresh(call: Lookup): void {
   call.hasWaited = false;
 }
 
-async function wait(call: Lookup, work: Promise<unknown>): Promise<void> {
-  await waitFor(work, { signal: call.options.signal });
+/** Of the deadline that the caller gave. Without one, `startup_timeout_seconds` bounds a wait for a server. */
+export function secondsLeft({ options, waitedMs }: Pick<Call, "options" | "waitedMs">): number {
+  const { timeoutSeconds = Number.POSITIVE_INFINITY, atMostSeconds = timeoutSeconds } = options;
+  return Math.max(1, Math.round(Math.min(timeoutSeconds, atMostSeconds) * 1000 - waitedMs)) / 1000;
+}
+
+/** Returns false if `patienceSeconds` ran out first. */
+async function wait(
+  call: Lookup,
+  work: Promise<unknown>,
+  patienceSeconds = Number.POSITIVE_INFINITY,
+): Promise<boolean> {
+  const began = performance.now();
+  const seconds = Math.min(secondsLeft(call), patienceSeconds);
+  const patience = { signal: call.options.signal, timeoutSeconds: Number.isFinite(seconds) ? seconds : undefined };
+  let isOver = false;
+  const over = work.finally(() => {
+    isOver = true;
+  });
+  await waitFor(over, patience).catch((error: unknown) => {
+    if (isOver || !(error instanceof ToolrackError) || error.code !== "timeout") throw error;
+  });
+  call.waitedMs += performance.now() - began;
   refresh(call);
+  return isOver;
+}
+
+async function waitOrRefuse(call: Lookup, instance: Supervisor, work: Promise<unknown>): Promise<void> {
+  if (!(await wait(call, work))) throw notReady(call, [instance]);
+}
+
+function notReady({ target }: Lookup, instances: readonly Supervisor[]): ToolrackError {
+  const [name, servers] = [idOf(target).slice(0, LONGEST_NAME_QUOTED), namesOf(instances)];
+  return new ToolrackError("timeout", `${name}: timed out while waiting for server ${servers}. Nothing was called.`);
+}
+
+function namesOf(instances: readonly Supervisor[]): string {
+  return instances.map(({ config }) => config.name).join(", ");
 }
 
 async function connectForTool(call: Lookup, named: Wanted): Promise<void> {
@@ -134,9 +173,10 @@ async function connectForTool(call: Lookup, named: Wanted): Promise<void> {
   // A reload or a change of mode during a wait leads to another instance.
   for (let awaited: Supervisor | undefined; instance && instance !== awaited; instance = instanceToCall(call, wanted)) {
     awaited = instance;
-    if (!instance.connection) await wait(call, instance.settle());
+    if (!instance.connection) await waitOrRefuse(call, instance, instance.settle());
     // Under a lockfile, no call goes out on definitions that their server has said are out of date.
-    if (instance.connection && instance.isStale && servers.lock.file) await wait(call, requireFreshList(instance));
+    if (instance.connection && instance.isStale && servers.lock.file)
+      await waitOrRefuse(call, instance, requireFreshList(instance));
     if (instance.state === "closed") await awaitDefinitions(call, wanted);
   }
   // The call must not go on to be checked against cached definitions.
@@ -163,8 +203,15 @@ function instanceToCall({ runtime: { servers }, principal }: Lookup, wanted: Wan
 /** Waits for the servers that a name could mean, except stopped ones whose tools are known. */
 async function awaitDefinitions(call: Lookup, wanted: Wanted): Promise<void> {
   const isBare = wanted.server === undefined;
+  const usable = (): Entry[] =>
+    visibleCatalogs(call.runtime.servers, call.principal)
+      .flatMap((catalog) => findIn(catalog, wanted) ?? [])
+      .filter((entry) => mayUse({ grant: call.principal.grant, mode: "act" }, entry));
+  const found = isBare ? usable() : [];
   const isNeeded = (instance: Supervisor): boolean => {
     if (instance.connection || instance.remembered) return false;
+    // A server on which the name is closed to the caller cannot change what the name means.
+    if (isBare && found.length > 0 && !mayCall({ ...call.principal, mode: "act" }, instance, wanted.name)) return false;
     // An exposed name may be a shortened one, which policy cannot judge until the tools are known.
     if (instance.isLazy) return isBare || wanted.isExposed || mayCall(call.principal, instance, wanted.name);
     return !isBare || instance.state !== "restarting" || !!catalogOf(instance).named(wanted.name);
@@ -172,8 +219,28 @@ async function awaitDefinitions(call: Lookup, wanted: Wanted): Promise<void> {
   const awaited = visibleServers(call.runtime.servers, call.principal, wanted.server).filter(isNeeded);
   if (awaited.length === 0) return;
   // A broken lazy server keeps its back-off, or it would hold up every bare name.
-  await wait(call, Promise.all(awaited.map((one) => (one.isLazy && isBare ? one.start() : one.settle()))));
+  const all = Promise.all(awaited.map((one) => (one.isLazy && isBare ? one.start() : one.settle())));
+  const late = (): Supervisor[] => awaited.filter(({ connecting }) => connecting);
+  if (isBare && call.environment.arrival) {
+    // As in a list, a server that has been starting for long delays no call that may be for another.
+    const since = Math.max(...awaited.map(({ startingSince }) => startingSince));
+    const patienceSeconds = Math.max(0.001, PATIENCE_SECONDS - (performance.now() - since) / 1000);
+    if (!(await wait(call, all, patienceSeconds))) refuseInDoubt(wanted, usable(), late());
+  }
+  if (!(await wait(call, all))) {
+    if (isBare) refuseInDoubt(wanted, usable(), late());
+    throw notReady(call, late().length > 0 ? late() : awaited);
+  }
   if (awaited.some(({ state }) => state === "closed")) await awaitDefinitions(call, wanted);
+}
+
+/** The tool that is known might not be the one that was meant. */
+function refuseInDoubt({ name }: Wanted, known: readonly Entry[], late: readonly Supervisor[]): void {
+  if (known.length === 0 || late.length === 0) return;
+  throw new ToolrackError(
+    "server_unavailable",
+    `Server ${namesOf(late)} is still starting, and may have a tool ${name} too. Name the tool as ${known.map(({ id }) => id).join(" or ")}, which does not wait. Nothing was called.`,
+  );
 }
 
 async function connectForReading(call: Lookup, { server, kind, method }: ResourceOrPromptTarget): Promise<void> {
@@ -185,7 +252,7 @@ async function connectForReading(call: Lookup, { server, kind, method }: Resourc
     const instance = isList(method) ? seen : (servers.pools.get(server)?.claim(call.principal) ?? seen);
     if (instance.connection || instance === awaited) return;
     awaited = instance;
-    await wait(call, instance.settle());
+    await waitOrRefuse(call, instance, instance.settle());
   }
 }
 

@@ -10,6 +10,7 @@ import { type RequestOptions, ServerError } from "../upstream/requests.ts";
 import { converse, sendToolCall, unavailable } from "../upstream/send.ts";
 import type { Supervisor } from "../upstream/supervisor.ts";
 import { type Call, idOf, isList } from "./call.ts";
+import { secondsLeft } from "./resolve.ts";
 
 const MAY_HAVE_RUN = "The tool may have run; it was not called again.";
 
@@ -62,7 +63,7 @@ function requestOptions(call: Call, { config }: Supervisor): RequestOptions {
     onProgress: progressOf(call),
     traceContext: call.traceContext,
     questionScope: call.principal.questionScope,
-    timeoutSeconds: Math.min(timeoutSeconds, atMostSeconds),
+    timeoutSeconds: Math.min(timeoutSeconds, atMostSeconds, call.waitedMs === 0 ? timeoutSeconds : secondsLeft(call)),
   };
 }
 

@@ -1,13 +1,19 @@
 import type { ServerConfig } from "../config/model.ts";
 import { ToolrackError } from "../errors/index.ts";
 import type { Supervisor } from "../upstream/supervisor.ts";
-import type { Profile } from "../upstream/tool-keeper.ts";
+import { areSameTools, type Profile } from "../upstream/tool-keeper.ts";
 
 export interface InstanceContext {
   /** `profile` stands in for the new instance until it runs. */
   supervise(config: ServerConfig, profile?: Profile): Supervisor;
   retire(instance: Supervisor): void;
+  /** How many instances keys have to themselves: all keys, and the one named. */
+  countOwned(owner: string): { readonly all: number; readonly own: number };
 }
+
+/** Over all servers. A larger `max_instances` raises the first for its server. */
+const MOST_OWNED = 2048;
+const MOST_OWNED_BY_KEY = 256;
 
 /**
  * One server's instances, so that no key meets what another has left in one.
@@ -43,6 +49,10 @@ export class Instances {
     return this.#owned.size;
   }
 
+  isOwner(owner: string): boolean {
+    return this.#owned.has(owner);
+  }
+
   get main(): Supervisor {
     const first = this.#first;
     if (first && (first.owner === undefined || this.#owned.get(first.owner) === first)) return first;
@@ -72,6 +82,15 @@ export class Instances {
         `Server ${name} has an instance for each of ${maxInstances} keys, which is its limit. One ends after ${idleTimeoutSeconds} s without a call. The operator can raise max_instances, or set isolation: shared. Nothing was called.`,
       );
     }
+    const owned = this.#context.countOwned(owner);
+    const isKeyFull = owned.own >= MOST_OWNED_BY_KEY;
+    if (isKeyFull || owned.all >= Math.max(MOST_OWNED, maxInstances)) {
+      const count = isKeyFull ? `This key has ${owned.own}` : `The keys together have ${owned.all}`;
+      throw new ToolrackError(
+        "gateway_unavailable",
+        `${count} instances of servers, which is the limit, so ${name} cannot start another. An instance ends after idle_timeout_seconds without a call. The operator can set isolation: shared. Nothing was called.`,
+      );
+    }
     this.#spare = this.#onDemand(profile);
     this.#isSpareSeen = false;
     spare.owner = owner;
@@ -83,7 +102,7 @@ export class Instances {
   /** The change may be the server's, or only that key's. A fresh instance tells which. */
   noteNewTools(instance: Supervisor): void {
     if (instance.owner === undefined || this.#owned.get(instance.owner) !== instance || !instance.connection) return;
-    this.#isSpareInDoubt = JSON.stringify(instance.tools.definitions) !== JSON.stringify(this.#spare.tools.definitions);
+    this.#isSpareInDoubt = !areSameTools(instance.tools.definitions, this.#spare.tools.definitions);
     if (this.#isSpareInDoubt && this.#isSpareSeen) this.#refreshSpare();
   }
 

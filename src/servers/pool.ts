@@ -20,7 +20,7 @@ export class Pool {
   constructor(config: ServerConfig, context: InstanceContext) {
     this.config = config;
     this.#context = {
-      supervise: context.supervise,
+      ...context,
       retire: (instance) => {
         this.#earlierError = latestOf([this.#earlierError, instance.lastError]);
         context.retire(instance);
@@ -81,6 +81,13 @@ export class Pool {
   /** The instance that a caller's requests go to, which under `isolation: key` is its own from now on. */
   claim(principal: Principal): Supervisor {
     return this.#groupOf(principal).claim(principal.instanceScope);
+  }
+
+  /** How many instances keys have to themselves, or the one named has. */
+  countOwned(owner?: string): number {
+    const count = (group: Instances | undefined): number =>
+      !group ? 0 : owner === undefined ? group.ownedCount : Number(group.isOwner(owner));
+    return count(this.#acting) + count(this.#planning);
   }
 
   noteNewTools(instance: Supervisor): void {

@@ -76,6 +76,11 @@ export class ServerRegistry extends EventEmitter<RegistryEvents> {
   #isClosed = false;
 
   readonly #poolContext: InstanceContext = {
+    countOwned: (owner) => {
+      const sum = (of?: string): number =>
+        [...this.pools.values()].reduce((total, pool) => total + pool.countOwned(of), 0);
+      return { all: sum(), own: sum(owner) };
+    },
     supervise: (config, profile) => this.#supervise(config, profile),
     retire: (instance) => void this.#retire(instance),
   };

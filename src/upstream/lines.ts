@@ -1,5 +1,11 @@
 import type { JSONRPCErrorResponse } from "@modelcontextprotocol/client";
 import { CROWDED, isCrowded } from "../json/crowded.ts";
+import { Room } from "./room.ts";
+
+const MOST_MIB_ARRIVING = 256;
+/** For the messages of all servers that have begun and not ended. Smaller ones than `UNCOUNTED_BYTES` take no part. */
+export const arriving = new Room(MOST_MIB_ARRIVING * 2 ** 20);
+export const UNCOUNTED_BYTES = 128 * 1024;
 
 const NEWLINE = 0x0a;
 export const EDGE_BYTES = 256;
@@ -45,24 +51,35 @@ export class LineSplitter {
   flush(): void {
     if (this.#bytes === 0) return;
     const [text, head, bytes] = [Buffer.concat(this.#parts).toString(), this.#head, this.#bytes];
-    [this.#parts, this.#head, this.#bytes] = [[], undefined, 0];
+    this.discard();
     this.#onLine(head === undefined ? text : { head, tail: text, bytes });
+  }
+
+  discard(): void {
+    arriving.leave(this.#keepEdges);
+    [this.#parts, this.#head, this.#bytes] = [[], undefined, 0];
   }
 
   #keep(part: Buffer): void {
     this.#parts.push(part);
     this.#bytes += part.length;
-    if (this.#bytes <= this.#maxBytes) return;
+    if (this.#head !== undefined || this.#bytes > this.#maxBytes) this.#keepEdges();
+    else if (this.#bytes > UNCOUNTED_BYTES) arriving.occupy(this.#keepEdges, this.#bytes);
+  }
+
+  readonly #keepEdges = (): void => {
+    arriving.leave(this.#keepEdges);
     const kept = Buffer.concat(this.#parts);
     this.#head ??= kept.toString("utf8", 0, EDGE_BYTES);
     this.#parts = [Buffer.from(kept.subarray(-EDGE_BYTES))];
-  }
+  };
 }
 
 export const MAX_MESSAGE_BYTES = 64 * 1024 * 1024;
 /** Well under the depth at which printing a value overflows the stack. */
 export const MAX_MESSAGE_DEPTH = 500;
 export const OVERSIZE = `the answer is over the limit of ${MAX_MESSAGE_BYTES / 1024 / 1024} MiB`;
+export const CONGESTED = `the answer was the largest of those arriving at once, which together were over the limit of ${MOST_MIB_ARRIVING} MiB`;
 export const OVERCROWDED = `the answer ${CROWDED}`;
 
 // A response has three members, so its id stands either before the payload or after it.
@@ -79,7 +96,7 @@ export function isParseable(line: string | LongLine): line is string {
 /** Stands in for a response that is not parseable, so that its call alone fails and the connection lives. */
 export function refusalFor(line: string | LongLine): JSONRPCErrorResponse | undefined {
   const { head, tail } = edgesOf(line);
-  const message = typeof line === "string" ? OVERCROWDED : OVERSIZE;
+  const message = typeof line === "string" ? OVERCROWDED : line.bytes > MAX_MESSAGE_BYTES ? OVERSIZE : CONGESTED;
   const opening = OPENING.exec(head);
   if (opening?.index !== head.indexOf("{")) return undefined;
   const id = opening[1] ?? CLOSING.exec(tail)?.[1];

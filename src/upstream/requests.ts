@@ -4,7 +4,7 @@ import { isObject, type JsonObject, nestsDeeperThan } from "../json/value.ts";
 import type { TraceContext } from "../telemetry/spans.ts";
 import { Callers, type Sender } from "./callers.ts";
 import { FleetingMap } from "./fleeting-map.ts";
-import { MAX_MESSAGE_DEPTH, OVERCROWDED, OVERSIZE } from "./lines.ts";
+import { CONGESTED, MAX_MESSAGE_DEPTH, OVERCROWDED, OVERSIZE } from "./lines.ts";
 import { type Link, NotDelivered } from "./link.ts";
 import { type Signal, Trigger } from "./wait.ts";
 
@@ -149,7 +149,7 @@ function withMeta(params: JsonObject, ...parts: (object | undefined)[]): JsonObj
 
 function outcomeOf({ result, error }: JsonObject): JsonObject | Error {
   if (isObject(error)) {
-    if (error.message === OVERSIZE || error.message === OVERCROWDED)
+    if (error.message === OVERSIZE || error.message === CONGESTED || error.message === OVERCROWDED)
       return new ToolrackError("too_large", error.message);
     const code = Number.isSafeInteger(error.code) ? (error.code as number) : -32603;
     const message = typeof error.message === "string" ? error.message : "(no message)";

@@ -1,8 +1,6 @@
 import { messageOf, ToolrackError } from "../errors/index.ts";
 import { isObject, type JsonObject, nestsDeeperThan } from "../json/value.ts";
-import type { Logger } from "../log/logger.ts";
 import { canAnswer, type Question } from "./callers.ts";
-import type { Connection } from "./connection.ts";
 import { MAX_MESSAGE_DEPTH } from "./lines.ts";
 import { NotDelivered } from "./link.ts";
 import { paramHeaders } from "./param-headers.ts";
@@ -94,32 +92,4 @@ async function gather(
 function timeLeft(options: RequestOptions, began: number): RequestOptions {
   const leftMs = options.timeoutSeconds * 1000 - (performance.now() - began);
   return { ...options, timeoutSeconds: Math.max(1, Math.round(leftMs)) / 1000 };
-}
-
-const MAX_PAGES = 1000;
-
-/** Every item of a paged list. `field` is the member of each page that holds them. */
-export async function readPages(
-  connection: Connection,
-  { method, field }: { method: string; field: string },
-  options: RequestOptions,
-  log: Logger,
-): Promise<unknown[]> {
-  const pages: unknown[][] = [];
-  const seen = new Set<string>();
-  for (let cursor: string | undefined; ; ) {
-    const page = await connection.request(method, cursor === undefined ? {} : { cursor }, options);
-    const items = page[field];
-    if (!Array.isArray(items))
-      throw new ToolrackError("server_error", `its answer to ${method} has no "${field}" list`);
-    pages.push(items);
-    if (typeof page.nextCursor !== "string") break;
-    cursor = page.nextCursor;
-    if (seen.has(cursor) || pages.length === MAX_PAGES) {
-      log.warn({ method, pages: pages.length }, "the list repeats a cursor or never ends; keeping what was read");
-      break;
-    }
-    seen.add(cursor);
-  }
-  return pages.flat();
 }

@@ -8,7 +8,16 @@ import { type ConnectContext, connect } from "./connect.ts";
 import type { Connection } from "./connection.ts";
 import type { Link, LoginNeeded } from "./link.ts";
 import type { ServerState, ServerStatus } from "./status.ts";
-import { NO_TOOLS, type Profile, type ToolContext, ToolKeeper, type ToolList } from "./tool-keeper.ts";
+import {
+  NO_TOOLS,
+  type Profile,
+  REFRESH_LONGEST_MS,
+  REFRESH_QUIET_MS,
+  type ToolContext,
+  ToolKeeper,
+  type ToolList,
+  trailing,
+} from "./tool-keeper.ts";
 import { Subscriptions, Usage } from "./usage.ts";
 
 const FIRST_BACKOFF_MS = 250;
@@ -48,6 +57,13 @@ export class Supervisor {
   readonly #context: SupervisorContext;
   readonly #links = new Set<Link>();
   readonly #tools: ToolKeeper;
+  /** A burst of these is passed on as one, since each goes to every client. */
+  readonly #listChanges = new Map(
+    ["notifications/prompts/list_changed", "notifications/resources/list_changed"].map((method) => [
+      method,
+      trailing(async () => this.#context.onNotice(method, {}), REFRESH_QUIET_MS, REFRESH_LONGEST_MS),
+    ]),
+  );
   #connection: Connection | undefined;
   #latestLink: Link | undefined;
   #attempt: { done: Promise<void>; stop: AbortController } | undefined;
@@ -176,6 +192,7 @@ export class Supervisor {
 
   async close(): Promise<void> {
     if (this.state !== "closed") this.#enter("closed");
+    this.#tools.close();
     clearTimeout(this.#retry?.timer);
     this.#attempt?.stop.abort("the rack was closed");
     await this.connecting;
@@ -209,6 +226,7 @@ export class Supervisor {
       if (this.config.transport === "stdio") await Promise.all([...this.#links].map((link) => link.close()));
       const onNotification = (method: string, params: JsonObject): void => {
         if (method === "notifications/tools/list_changed") this.#tools.noteChange();
+        else if (this.#listChanges.has(method)) this.#listChanges.get(method)?.();
         else this.#context.onNotice(method, params);
       };
       const onLink = (link: Link): void => {

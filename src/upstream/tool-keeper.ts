@@ -1,16 +1,23 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import { asServed, asShown, readDefinition, type ToolDefinition } from "../catalog/definition.ts";
 import type { ServerConfig } from "../config/model.ts";
 import { messageOf } from "../errors/index.ts";
 import { isObject } from "../json/value.ts";
 import type { Connection } from "./connection.ts";
 import type { LinkContext } from "./link.ts";
+import { ListShare, readPages } from "./lists.ts";
+import { Pace } from "./pace.ts";
 import { type MirroredParam, mirroredParams } from "./param-headers.ts";
 import { METHOD_NOT_FOUND, ServerError } from "./requests.ts";
-import { readPages } from "./send.ts";
 import type { Supervisor } from "./supervisor.ts";
 
-const REFRESH_QUIET_MS = 50;
-const REFRESH_LONGEST_MS = 1000;
+export const REFRESH_QUIET_MS = 50;
+export const REFRESH_LONGEST_MS = 1000;
+/** A server that announces changes in a loop is being listed for a fifth of the time at most. */
+const REST_PER_REFRESH = 4;
+const LONGEST_REST_MS = 10_000;
+const TOOLS_PER_STEP = 1000;
+const MOST_WARNINGS = 100;
 
 /** What a server says of itself when it connects. */
 export type Profile = Pick<ToolList, "definitions"> & Pick<Connection, "capabilities" | "instructions">;
@@ -40,7 +47,9 @@ export class ToolKeeper {
 
   readonly #server: Supervised;
   readonly #context: ToolContext;
-  readonly #refreshSoon = trailing(async () => void (await this.catchUp()), REFRESH_QUIET_MS, REFRESH_LONGEST_MS);
+  readonly #refreshSoon = trailing(() => this.#refreshAndRest(), REFRESH_QUIET_MS, REFRESH_LONGEST_MS);
+  readonly #share: ListShare;
+  readonly #pace = new Pace();
   #refreshing: Promise<void> | undefined;
   #changesAnnounced = 0;
   #changesListed = 0;
@@ -48,7 +57,14 @@ export class ToolKeeper {
   constructor(server: Supervised, context: ToolContext) {
     this.#server = server;
     this.#context = context;
-    this.remembered = context.profile ?? context.cache?.read();
+    this.#share = new ListShare(server.config.name);
+    const profile = context.profile ?? context.cache?.read();
+    try {
+      if (profile) this.#share.keep(profile.definitions);
+      this.remembered = profile;
+    } catch (error) {
+      context.log.warn({ cause: messageOf(error) }, "cannot use the cached tools");
+    }
     if (this.remembered) this.list = { ...NO_TOOLS, definitions: this.remembered.definitions };
   }
 
@@ -73,15 +89,23 @@ export class ToolKeeper {
     return this.#changesListed >= announced;
   }
 
-  fetch(connection: Connection): Promise<ToolList> {
-    return listTools(connection, this.#server.config, this.#context);
+  /** Equal definitions keep their old objects, since catalogs and validators are cached by those. */
+  async fetch(connection: Connection): Promise<ToolList> {
+    const tools = await listTools(connection, this.#server.config, this.#context, this.#pace);
+    const known = this.list.definitions;
+    const definitions = this.#pace.run(() => areSameTools(tools.definitions, known)) ? known : tools.definitions;
+    if (this.#server.state !== "closed" && connection.lostBecause === undefined) this.#share.keep(definitions);
+    return { ...tools, definitions };
   }
 
-  /** Equal definitions keep their old objects, since catalogs and validators are cached by those. */
+  close(): void {
+    this.#share.release();
+  }
+
   set(tools: ToolList): void {
-    const changed =
-      JSON.stringify(tools.definitions.map(asServed)) !== JSON.stringify(this.list.definitions.map(asServed));
+    const changed = !areSameTools(tools.definitions, this.list.definitions);
     this.list = changed ? tools : { ...tools, definitions: this.list.definitions };
+    if (tools === NO_TOOLS) this.#share.release();
     if (changed) this.#context.onTools();
   }
 
@@ -89,6 +113,12 @@ export class ToolKeeper {
     const profile = { definitions, capabilities, instructions: instructions && this.#context.redact(instructions) };
     await this.#context.cache?.write(profile);
     this.remembered = profile;
+  }
+
+  async #refreshAndRest(): Promise<void> {
+    const began = performance.now();
+    await this.catchUp();
+    await sleep(Math.min((performance.now() - began) * REST_PER_REFRESH, LONGEST_REST_MS), undefined, { ref: false });
   }
 
   async #refresh(): Promise<void> {
@@ -119,8 +149,19 @@ export interface ToolList {
 
 export const NO_TOOLS: ToolList = { definitions: [], mirrored: new Map() };
 
+export function areSameTools(some: readonly ToolDefinition[], others: readonly ToolDefinition[]): boolean {
+  const isSame = (one: ToolDefinition, other: ToolDefinition | undefined): boolean =>
+    one === other || (!!other && JSON.stringify(asServed(one)) === JSON.stringify(asServed(other)));
+  return some.length === others.length && some.every((one, index) => isSame(one, others[index]));
+}
+
 /** A server's usable tools, each once. A bad one is named in the log and left out. */
-export async function listTools(connection: Connection, server: ServerConfig, context: ToolContext): Promise<ToolList> {
+async function listTools(
+  connection: Connection,
+  server: ServerConfig,
+  context: ToolContext,
+  pace: Pace,
+): Promise<ToolList> {
   const { log, hide } = context;
   const options = { timeoutSeconds: Math.max(server.timeoutSeconds, server.startupTimeoutSeconds) };
   // Some servers have tools and do not declare them, so all are asked.
@@ -133,7 +174,9 @@ export async function listTools(connection: Connection, server: ServerConfig, co
 
   const definitions = new Map<string, ToolDefinition>();
   const mirrored = new Map<string, MirroredParam[]>();
+  let skipped = 0;
   for (const [index, raw] of listed.entries()) {
+    if (index % TOOLS_PER_STEP === 0 && listed.length > TOOLS_PER_STEP) await pace.longTurn();
     try {
       const definition = readDefinition(raw);
       if (definitions.has(definition.name)) continue;
@@ -141,11 +184,13 @@ export async function listTools(connection: Connection, server: ServerConfig, co
       if (params.length > 0) mirrored.set(definition.name, params);
       definitions.set(definition.name, asShown(definition, hide));
     } catch (error) {
+      if (++skipped > MOST_WARNINGS) continue;
       const tool =
         isObject(raw) && typeof raw.name === "string" ? context.redact(raw.name).slice(0, 300) : `number ${index + 1}`;
       log.warn({ tool, cause: messageOf(error) }, "skipping a tool with a bad definition");
     }
   }
+  if (skipped > MOST_WARNINGS) log.warn({ tools: skipped - MOST_WARNINGS }, "skipping more tools with bad definitions");
   return { definitions: [...definitions.values()], mirrored };
 }
 

@@ -1,5 +1,6 @@
 import { markText } from "../../json/value.ts";
 import {
+  arriving,
   EDGE_BYTES,
   edgesOf,
   isParseable,
@@ -7,22 +8,29 @@ import {
   type LongLine,
   MAX_MESSAGE_BYTES,
   refusalFor,
+  UNCOUNTED_BYTES,
 } from "../lines.ts";
+import { LARGE_CHUNK_BYTES, PRICE, Throttle } from "../throttle.ts";
 
 const [CR, LF] = [0x0d, 0x0a];
 /** A stream may open with a byte order mark. */
 const FIELD = /^\uFEFF?(data|event|id|retry)(?:: ?|$)/;
+/** The stream of a plain call has an event that numbers it, and its answer. */
+const FREE_EVENTS = 2;
+const FREE_LINES = 10;
 const OPENS_AS_JSON = /^\s*[[{]/;
 
 /** Whole lines, in bounded memory. Each event's data is on one line, and marked. Unknown fields are left out. */
-export async function* markedEvents(body: AsyncIterable<Buffer>): AsyncGenerator<string> {
-  let ready = "";
+export async function* markedEvents(body: AsyncIterable<Buffer>, throttle = new Throttle()): AsyncGenerator<string> {
+  let [ready, events, lineCount] = ["", 0, 0];
   const data = new EventData();
   const endEvent = (): void => {
     const whole = data.take();
+    if (whole !== undefined && ++events > FREE_EVENTS) throttle.charge(PRICE.message);
     ready += whole === undefined ? "\n" : `data: ${forParser(whole)}\n\n`;
   };
   const lines = new LineSplitter(MAX_MESSAGE_BYTES, (line) => {
+    if (++lineCount > FREE_LINES) throttle.charge(PRICE.line);
     if (line === "") return endEvent();
     const isWhole = typeof line === "string";
     const text = isWhole ? line : line.head;
@@ -32,13 +40,22 @@ export async function* markedEvents(body: AsyncIterable<Buffer>): AsyncGenerator
     else if (name && isWhole) ready += `${name}: ${value}\n`;
   });
   let followsCr = false;
-  for await (const chunk of body) {
-    lines.write(withNewlines(chunk, followsCr));
-    followsCr = chunk.at(-1) === CR;
-    // An event that is too large may never end, so its call is told as soon as its opening names it.
-    if (data.overflow && refusalFor({ ...data.overflow, tail: "" })) endEvent();
-    if (ready !== "") yield ready;
-    ready = "";
+  try {
+    for await (const chunk of body) {
+      if (chunk.length >= LARGE_CHUNK_BYTES) throttle.charge(chunk.length * PRICE.byte);
+      const resting = throttle.rest();
+      if (resting) await resting;
+      if (resting || chunk.length >= LARGE_CHUNK_BYTES || events >= FREE_EVENTS) throttle.pace.watch();
+      lines.write(withNewlines(chunk, followsCr));
+      followsCr = chunk.at(-1) === CR;
+      // An event that is too large may never end, so its call is told as soon as its opening names it.
+      if (data.overflow && refusalFor({ ...data.overflow, tail: "" })) endEvent();
+      if (ready !== "") yield ready;
+      ready = "";
+    }
+  } finally {
+    lines.discard();
+    data.take();
   }
 }
 
@@ -85,6 +102,7 @@ export class EventData {
   /** Ends the event. Nothing if it had no data. */
   take(): string | LongLine | undefined {
     this.#endBlock();
+    arriving.leave(this.#keepEdges);
     const joined = this.#joined;
     [this.#joined, this.#bytes] = [undefined, 0];
     return joined;
@@ -99,9 +117,18 @@ export class EventData {
     const earlier = this.#joined;
     this.#bytes += typeof next === "string" ? Buffer.byteLength(next) : next.bytes;
     const whole = earlier === undefined ? next : concatenated(earlier, next, this.#bytes);
-    const isOver = typeof whole === "string" && this.#bytes > MAX_MESSAGE_BYTES;
-    this.#joined = isOver ? { ...edgesOf(whole), bytes: this.#bytes } : whole;
+    this.#joined = whole;
+    if (typeof whole !== "string" || this.#bytes > MAX_MESSAGE_BYTES) this.#keepEdges();
+    // Text is on the heap, which is scarcer than buffers.
+    else if (earlier !== undefined && this.#bytes > UNCOUNTED_BYTES) arriving.occupy(this.#keepEdges, 2 * this.#bytes);
   }
+
+  readonly #keepEdges = (): void => {
+    arriving.leave(this.#keepEdges);
+    if (typeof this.#joined !== "string") return;
+    // Copies, since a slice would keep the whole text alive.
+    this.#joined = { ...structuredClone(edgesOf(this.#joined)), bytes: this.#bytes };
+  };
 }
 
 function concatenated(first: string | LongLine, second: string | LongLine, bytes: number): string | LongLine {

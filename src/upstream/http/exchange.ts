@@ -8,8 +8,9 @@ import { ToolrackError } from "../../errors/index.ts";
 import { isCrowded } from "../../json/crowded.ts";
 import { markText, unmarkText } from "../../json/value.ts";
 import { createRedactor } from "../../log/redact.ts";
-import { MAX_MESSAGE_BYTES, OVERCROWDED, OVERSIZE } from "../lines.ts";
+import { arriving, CONGESTED, MAX_MESSAGE_BYTES, OVERCROWDED, OVERSIZE, UNCOUNTED_BYTES } from "../lines.ts";
 import { CLIENT_INFO } from "../link.ts";
+import { Throttle } from "../throttle.ts";
 import type { Signal } from "../wait.ts";
 import { markedEvents } from "./events.ts";
 
@@ -31,18 +32,21 @@ export interface Answer {
   /** An event stream as it comes, and anything else whole. */
   readonly body: Readable | string;
   readonly sent: Outgoing;
+  /** Shared by all the streams of one connection. */
+  readonly throttle: Throttle;
 }
 
 export type HttpSend = (url: URL, outgoing: Outgoing) => Promise<Answer>;
 
 /** It follows no redirect: the SDK does, and only within the origin. */
 export function sendOver(dispatcher: Dispatcher): HttpSend {
+  const throttle = new Throttle();
   return ({ origin, pathname, search }, sent) =>
     new Promise((resolve, reject) => {
       const { method, headers, body } = sent;
       // By default undici gives up after five quiet minutes; here only a call's own deadline does.
       const request = { origin, path: pathname + search, method, headers, body, headersTimeout: 0, bodyTimeout: 0 };
-      dispatcher.dispatch(request, new Receiver(sent, resolve, reject));
+      dispatcher.dispatch(request, new Receiver(sent, throttle, resolve, reject));
     });
 }
 
@@ -61,6 +65,7 @@ export function headersOf({ headers }: Answer): Headers {
 
 class Receiver implements Dispatcher.DispatchHandler {
   readonly #sent: Outgoing;
+  readonly #throttle: Throttle;
   readonly #resolve: (answer: Answer) => void;
   readonly #reject: (error: Error) => void;
   readonly #chunks: Buffer[] = [];
@@ -70,8 +75,9 @@ class Receiver implements Dispatcher.DispatchHandler {
   #events: Readable | undefined;
   #request: Dispatcher.DispatchController | undefined;
 
-  constructor(sent: Outgoing, resolve: (answer: Answer) => void, reject: (error: Error) => void) {
+  constructor(sent: Outgoing, throttle: Throttle, resolve: (answer: Answer) => void, reject: (error: Error) => void) {
     this.#sent = sent;
+    this.#throttle = throttle;
     this.#resolve = resolve;
     this.#reject = reject;
     sent.signal?.addEventListener("abort", this.#abort);
@@ -103,7 +109,10 @@ class Receiver implements Dispatcher.DispatchHandler {
     }
     this.#bytes += chunk.length;
     if (this.#bytes > MAX_MESSAGE_BYTES) request.abort(new ToolrackError("too_large", OVERSIZE));
-    else this.#chunks.push(chunk);
+    else {
+      this.#chunks.push(chunk);
+      if (this.#bytes > UNCOUNTED_BYTES) arriving.occupy(this.#evict, this.#bytes);
+    }
   }
 
   onResponseEnd(): void {
@@ -112,20 +121,34 @@ class Receiver implements Dispatcher.DispatchHandler {
       this.#events.push(null);
       return;
     }
-    const text = Buffer.concat(this.#chunks).toString();
+    if (this.#bytes <= UNCOUNTED_BYTES) this.#answerWhole();
+    else void this.#throttle.pace.longTurn().then(() => this.#chunks.length > 0 && this.#answerWhole());
+  }
+
+  #answerWhole(): void {
+    arriving.leave(this.#evict);
+    const text = Buffer.concat(this.#chunks.splice(0)).toString();
     if (isCrowded(text)) this.#reject(new ToolrackError("too_large", OVERCROWDED));
     else this.#answer(text);
   }
 
   onResponseError(_request: unknown, error: Error): void {
     this.#sent.signal?.removeEventListener("abort", this.#abort);
+    arriving.leave(this.#evict);
     this.#events?.destroy(error);
     this.#reject(error);
   }
 
   #answer(body: Answer["body"]): void {
-    this.#resolve({ status: this.#status, headers: this.#headers, body, sent: this.#sent });
+    this.#resolve({ status: this.#status, headers: this.#headers, body, sent: this.#sent, throttle: this.#throttle });
   }
+
+  readonly #evict = (): void => {
+    const error = new ToolrackError("too_large", CONGESTED);
+    this.#chunks.length = 0;
+    this.#reject(error);
+    this.#request?.abort(error);
+  };
 
   /** A request that still waits for its connection is ended when it gets one. */
   readonly #abort = (): void => {
@@ -157,7 +180,7 @@ function responseOf(answer: Answer): Response {
   const { status, body, sent } = answer;
   const init = { status, headers: headersOf(answer) };
   if (typeof body !== "string") {
-    const events = Readable.from(markedEvents(body), { objectMode: false });
+    const events = Readable.from(markedEvents(body, answer.throttle), { objectMode: false });
     return new Response(Readable.toWeb(events) as ReadableStream, init);
   }
   if (BODILESS.has(status)) return new Response(null, init);

@@ -66,7 +66,8 @@ export class Lane {
     const headers = this.#headersFor(call, session, options?.headers);
     const answer = await this.#network(this.#url, { method: "POST", headers, body: stringifyJson(call), signal });
     const { body } = answer;
-    const rest = typeof body === "string" ? this.#takeJson(answer, body, call) : await this.#takeEvents(body, call);
+    const rest =
+      typeof body === "string" ? this.#takeJson(answer, body, call) : await this.#takeEvents(answer, body, call);
     // What a stream answered may have been another request, or none.
     if (rest === undefined) return options?.onRequestStreamEnd?.();
     this.#handedOver.set(call.id, { ...answer, body: rest });
@@ -95,7 +96,7 @@ export class Lane {
   }
 
   /** Of a stream that ends unanswered, the SDK gets what it needs to resume it. */
-  async #takeEvents(events: Readable, call: JSONRPCRequest): Promise<Readable | undefined> {
+  async #takeEvents({ throttle }: Answer, events: Readable, call: JSONRPCRequest): Promise<Readable | undefined> {
     const resume = { id: "", retry: "" };
     let isAnswered = false;
     let lingering: NodeJS.Timeout | undefined;
@@ -115,7 +116,7 @@ export class Lane {
       },
     });
     try {
-      for await (const lines of markedEvents(events)) parser.feed(lines);
+      for await (const lines of markedEvents(events, throttle)) parser.feed(lines);
     } catch {
       // A stream that breaks is resumed, or given up, like one that ends.
     }

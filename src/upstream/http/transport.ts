@@ -31,6 +31,8 @@ const RESUMING = {
   maxRetries: 2,
 };
 
+const MOST_REPLIES = 256;
+
 /** One of the SDK's two HTTP transports, with its failures sorted into "never ran" and "may have run". */
 export class HttpLink extends Link {
   readonly hasPerRequestStream: boolean;
@@ -41,6 +43,7 @@ export class HttpLink extends Link {
   #loginCommand: string | undefined;
   #bearer: Bearer | undefined;
   #started = false;
+  #replies = 0;
   #revision: string | undefined;
 
   constructor(server: RemoteServer, kind: "http" | "sse", context: LinkContext) {
@@ -79,6 +82,7 @@ export class HttpLink extends Link {
   async send(message: JSONRPCMessage, options?: SendOptions): Promise<void> {
     const hadSession = this.#inner.sessionId !== undefined || !this.hasPerRequestStream;
     try {
+      if (!("method" in message)) return await this.#reply(message);
       if (!this.#lane || !this.#revision || !Lane.takes(message)) return await this.#sendWithSdk(message, options);
       const session = { id: this.#inner.sessionId, revision: this.#revision };
       await this.#lane.send(message, options, session, this.#sendWithSdk);
@@ -104,6 +108,15 @@ export class HttpLink extends Link {
     if (!refusal) return explainNetworkError(error).text;
     const mayLogIn = refusal.status === 401 && this.#loginCommand !== undefined;
     return `${explainRefusal(refusal)}${mayLogIn ? `, or run \`${this.#loginCommand}\`` : ""}`;
+  }
+
+  /** Each reply to a server's request takes a connection, so a server that floods and never answers gets no more. */
+  async #reply(message: JSONRPCMessage): Promise<void> {
+    if (this.#replies >= MOST_REPLIES) return;
+    this.#replies += 1;
+    await this.#sendWithSdk(message).finally(() => {
+      this.#replies -= 1;
+    });
   }
 
   readonly #sendWithSdk: Link["send"] = (message, { requestSignal, ...options } = {}) =>

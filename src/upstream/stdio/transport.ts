@@ -1,5 +1,6 @@
 import type { ChildProcess, ChildProcessWithoutNullStreams } from "node:child_process";
 import { statSync } from "node:fs";
+import type { Readable } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { JSONRPCMessage } from "@modelcontextprotocol/client";
 import spawn from "cross-spawn";
@@ -10,6 +11,7 @@ import { isParseable, LineSplitter, type LongLine, MAX_MESSAGE_BYTES, refusalFor
 import { Link, type LinkContext, NotDelivered } from "../link.ts";
 import { spawnConfined } from "../sandbox/bubblewrap.ts";
 import type { Guarded } from "../sandbox/guarded.ts";
+import { LARGE_CHUNK_BYTES, PRICE, Throttle } from "../throttle.ts";
 import { Chatter } from "./chatter.ts";
 import { childEnvironment } from "./environment.ts";
 import { guardTree, LEADS_GROUP } from "./process-tree.ts";
@@ -29,7 +31,10 @@ export class StdioLink extends Link {
 
   readonly #child: ChildProcessWithoutNullStreams;
   readonly #chatter: Chatter;
+  readonly #stdout = new LineSplitter(MAX_MESSAGE_BYTES, (line) => this.#receive(line));
   readonly #stderr: LineSplitter;
+  /** One for each pipe, so that much logging does not delay answers. */
+  readonly #throttles = { stdout: new Throttle(), stderr: new Throttle() };
   readonly #endTree: () => Promise<void>;
   readonly #isSandboxIntact: (() => boolean) | undefined;
   /** The messages of one turn of the event loop, which share a write. */
@@ -54,8 +59,7 @@ export class StdioLink extends Link {
     this.#child = child as ChildProcessWithoutNullStreams;
     this.#endTree = guardTree(child, log);
     this.#chatter = new Chatter(log, redact);
-    this.#stderr = new LineSplitter(MAX_STDERR_LINE_BYTES, (line) => this.#chatter.add("stderr", line));
-    const stdout = new LineSplitter(MAX_MESSAGE_BYTES, (line) => this.#receive(line));
+    this.#stderr = new LineSplitter(MAX_STDERR_LINE_BYTES, (line) => this.#note("stderr", line));
 
     child.on("error", (error: NodeJS.ErrnoException) => {
       const notFound = `the command "${command}" was not found (PATH is ${env.PATH ?? env.Path ?? "not set"})`;
@@ -65,12 +69,13 @@ export class StdioLink extends Link {
     const drained = new Promise((done) => child.once("close", done));
     const onGone = async (otherwise: string): Promise<void> => {
       await Promise.race([drained, sleep(LAST_OUTPUT_MS, undefined, { ref: false })]);
-      stdout.flush();
+      this.#stdout.flush();
       void this.close(`the process ${howItEnded(child) ?? otherwise}`);
     };
     child.on("exit", () => onGone("exited"));
-    child.stdout?.on("data", (chunk: Buffer) => stdout.write(chunk)).on("end", () => onGone("closed its stdout"));
-    child.stderr?.on("data", (chunk: Buffer) => this.#stderr.write(chunk));
+    child.stdout?.on("end", () => onGone("closed its stdout"));
+    this.#read(child.stdout, this.#stdout, this.#throttles.stdout);
+    this.#read(child.stderr, this.#stderr, this.#throttles.stderr);
     child.stdin?.on("error", () => onGone("closed its stdin"));
   }
 
@@ -85,11 +90,7 @@ export class StdioLink extends Link {
   async send(message: JSONRPCMessage): Promise<void> {
     if (this.endedBecause !== undefined) throw new NotDelivered(this.endedBecause, { sessionExpired: false });
     if (this.#killIfExposed()) throw new NotDelivered(SANDBOX_OUTDATED, { sessionExpired: true });
-    if (
-      this.#child.stdin.writableLength + this.#outbox.length > MAX_UNREAD_BYTES &&
-      "method" in message &&
-      "id" in message
-    ) {
+    if (this.#child.stdin.writableLength + this.#outbox.length > MAX_UNREAD_BYTES) {
       throw new NotDelivered("it is not reading the requests already sent to it", { sessionExpired: false });
     }
     if (this.#outbox === "") setImmediate(() => this.#flush());
@@ -101,6 +102,24 @@ export class StdioLink extends Link {
     this.#stderr.flush();
     await this.#endTree();
     for (const pipe of this.#child.stdio ?? []) pipe?.destroy();
+    this.#stdout.discard();
+  }
+
+  #read(pipe: Readable | null, lines: LineSplitter, throttle: Throttle): void {
+    pipe?.on("data", (chunk: Buffer) => {
+      if (chunk.length >= LARGE_CHUNK_BYTES) throttle.charge(chunk.length * PRICE.byte);
+      lines.write(chunk);
+      const resting = throttle.rest();
+      // What a process printed before it ended is wanted at once.
+      if (!resting || howItEnded(this.#child) !== undefined) return;
+      pipe.pause();
+      void resting.then(() => pipe.resume());
+    });
+  }
+
+  #note(stream: "stdout" | "stderr", line: string | LongLine): void {
+    this.#throttles[stream].charge(PRICE.line);
+    this.#chatter.add(stream, line);
   }
 
   #flush(): void {
@@ -119,9 +138,12 @@ export class StdioLink extends Link {
   }
 
   #receive(line: string | LongLine): void {
+    const throttle = this.#throttles.stdout;
+    if (typeof line === "string" && line.length >= LARGE_CHUNK_BYTES) throttle.charge(PRICE.line);
     const messages = isParseable(line) ? readMessages(line) : [refusalFor(line) ?? []].flat();
     const delivered = messages.filter((message) => this.deliver(message));
-    if (delivered.length === 0) this.#chatter.add("stdout", line);
+    for (const message of messages) if ("method" in message) throttle.charge(PRICE.message);
+    if (delivered.length === 0) this.#note("stdout", line);
   }
 }
 
@@ -133,7 +155,8 @@ function howItEnded({ signalCode, exitCode }: ChildProcess): string | undefined 
 /** Revision 2025-03-26 allows a list of messages on one line. */
 function readMessages(line: string): JSONRPCMessage[] {
   const start = line[0] === "{" ? 0 : line.search(/(?:^\s*\[\s*)?\{/);
-  if (start === -1) return [];
+  // Failing to parse costs many times what looking does.
+  if (start === -1 || !line.includes('"jsonrpc"')) return [];
   // A banner with no newline sticks to the next answer. A request after text is only a debug echo of ours.
   const followsText = line.slice(0, start).trim() !== "";
   const isMessage = (value: unknown): value is JSONRPCMessage =>
