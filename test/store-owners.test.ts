@@ -82,14 +82,16 @@ describe("two projects that share a home", SLOW, () => {
       await store.audit.insert([auditRow({ tool, time: Date.now() - 100 * DAY_MS })]);
     }
     const { audit } = await storeAt({ file });
+    // With only old rows, a start could not tell a long stop from a wrong clock.
+    await audit.insert([auditRow({ tool: "recent", time: Date.now() })]);
     const tools = async () => (await audit.query({ after: 0, limit: 9 })).rows.map(({ tool }) => tool);
     const first = await serve(CONFIG, short);
-    await expect.poll(tools).toEqual(["ownerless", "long"]);
+    await expect.poll(tools).toEqual(["ownerless", "long", "recent"]);
     await expect.poll(() => first.output.stderr).toContain("toolrack store claim");
 
     expect((await run(short, "store", "claim")).stdout).toContain("0 keys and 1 audit row");
     await serve(CONFIG, short);
-    await expect.poll(tools).toEqual(["long"]);
+    await expect.poll(tools).toEqual(["long", "recent"]);
   });
 
   it("both list a key with no owner, until its first use gives it and its rows to one", async () => {
