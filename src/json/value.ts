@@ -131,13 +131,16 @@ export function nestsDeeperThan(value: unknown, limit: number): boolean {
   return false;
 }
 
+const WIDE_OBJECT = 128;
+
 /** A copy with `change` applied to everything that is no list or plain object. `key` is the nearest member name. */
 export function mapLeaves(value: unknown, change: (leaf: unknown, key: string) => unknown, key = ""): unknown {
   if (Array.isArray(value)) return value.map((item) => mapLeaves(item, change, key));
   if (!isObject(value) || typeof value.toJSON === "function") return change(value, key);
-  // Spread first, so that a member named `__proto__` is assigned as a member.
-  const copy = { ...value };
-  for (const name of Object.keys(copy)) copy[name] = mapLeaves(copy[name], change, name);
+  const names = Object.keys(value);
+  // After a spread, `__proto__` is assigned as a member. It is also the quickest copy, but for a very wide object.
+  const copy = names.length < WIDE_OBJECT || Object.hasOwn(value, "__proto__") ? { ...value } : {};
+  for (const name of names) copy[name] = mapLeaves(value[name], change, name);
   return copy;
 }
 

@@ -67,7 +67,7 @@ export function readBytes(c: RequestContext, screen?: () => void): Promise<Buffe
   });
 }
 
-/** What the caller goes on to do with a large value, such as validating and sending it, counts as part of the step. */
+/** What the caller goes on to do with a large value, such as validating and sending it, is a step of its own, and counted too. */
 export function parseInTurn(c: RequestContext, bytes: Buffer): unknown | Promise<unknown> {
   return bytes.length <= TRIFLING_BYTES ? parseBody(bytes) : parseLarge(c, bytes);
 }
@@ -82,7 +82,9 @@ async function parseLarge(c: RequestContext, bytes: Buffer): Promise<unknown> {
   if (weight > MOST_WEIGHT) throw crowded();
   await share.roomFor(bytes.length * HEAP_PER_BYTE + weight * HEAP_PER_WEIGHT);
   await takeTurn(c, isLong);
-  return parseWeighed(bytes);
+  const value = parseWeighed(bytes);
+  if (isLong) await takeTurn(c, isLong);
+  return value;
 }
 
 /** Waits until the key may use the event loop, and counts what follows against it. */
