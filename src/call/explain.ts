@@ -20,7 +20,7 @@ import { idOf } from "./call.ts";
 import type { ToolName } from "./resolve.ts";
 import { lookUp, lookupOf } from "./resolve.ts";
 import type { Runtime } from "./runtime.ts";
-import { verdictOn, whyNotAuthorized } from "./verdict.ts";
+import { longTurnOf, verdictOn, whyNotAuthorized } from "./verdict.ts";
 
 export interface Explanation {
   readonly tool: string;
@@ -43,7 +43,7 @@ export async function explain(
   const call = lookupOf(runtime, { principal: () => principal }, tool);
   const { wanted } = call;
   const explained = (entry: Entry, reading?: ResourceOrPromptTarget): Promise<Explanation> =>
-    withMatches(principal.outputScope, () => explainFor(runtime, principal, entry, args, reading));
+    withMatches(principal.outputScope, () => explainFor(runtime, principal, entry, args, reading), longTurnOf);
   const kind = (["resource", "prompt"] as const).find((one) => READ_METHODS[one] === wanted.name);
   if (kind && wanted.server !== undefined) {
     const target = { kind, server: wanted.server, method: wanted.name };

@@ -8,8 +8,10 @@ import { LOCAL_FILES, Trust } from "../config/find.ts";
 import { userHome } from "../config/home.ts";
 import type { Config, StdioServer } from "../config/model.ts";
 import { PACKAGE_ROOT } from "../config/package.ts";
-import { locate, type Place, placesOf, READINGS } from "../config/real-path.ts";
+import { inOneSurvey, locate, type Place, placesOf, READINGS } from "../config/real-path.ts";
+import { ToolrackError, unlessThrown } from "../errors/index.ts";
 import { isObject, type JsonObject } from "../json/value.ts";
+import { postponeCheck } from "../patterns/pattern.ts";
 import { guardedBy, withCopies } from "../upstream/sandbox/guarded.ts";
 import { childEnvironment } from "../upstream/stdio/environment.ts";
 
@@ -22,9 +24,17 @@ const MOST_NAMED_FOLDERS = 16;
 const PROCESS_SECRETS = /^\/proc\/\d+\/(environ|cmdline|mem|cwd|root|fd|map_files|task)(\/|$)/;
 /** One name, with nothing that a server would strip, expand or decode. */
 const WORD = /^\w([\w ,.!?()-]*[\w,.!?()-])?$/;
+/** The first name of a relative path that never climbs, where no file system takes it for another ASCII name. */
+const FIRST_NAME = /^(?!.*\.\.)(?![\s"'~]|[Ff][Ii][Ll][Ee]:)([ -.0-[\]-~\p{Lo}]{1,255})(?:\/.*)?(?<![\s"'])$/su;
+/** With more strings than this, a call is worth a fresh list of each folder, and waits for its turn. */
+const MANY_TEXTS = 500;
+/** What one call's check may cost. A step is about the cost of reading one short string. */
+const MOST_STEPS = 500_000;
+const STEPS = { path: 4, look: 1, disk: 12, home: 50, character: 1 / 50 };
 const LONGEST_WORD = 255;
 const COARSEST_CLOCK_MS = 2000;
 const LARGEST_LISTED_BYTES = 32 * 1024;
+const LARGEST_LISTED_FOR_MANY_BYTES = 256 * 1024;
 const MAY_NEED_READING = /^[\s"'~]|[\s"']$|^file:/i;
 
 const anyWord = (words: string): RegExp => new RegExp(`(^|_)(${words})($|_)`);
@@ -48,7 +58,7 @@ interface Text {
 class GuardedPlaces {
   readonly foundAt = performance.now();
   readonly #files = new Set<string>();
-  readonly #folders: string[];
+  readonly #lengths = new Set<number>();
   readonly #inodes = new Set<string>();
   /** The folders and links on the way to a guarded file, and whether any such file exists. */
   readonly #above = new Map<string, boolean>();
@@ -68,16 +78,17 @@ class GuardedPlaces {
       server.transport === "stdio" ? readByNpx(server) : [],
     );
     // Only those that exist, since a new copy holds nothing that governs, and each name costs look-ups.
-    const copies = [...files, ...own].flatMap(withCopies).filter((path) => existsSync(path));
-    // A path under a missing file would make a folder of its name.
-    this.#folders = [...new Set([...files, ...own, ...copies, ...launchers])].flatMap((guarded) =>
-      this.#add(guarded).map((path) => path + sep),
-    );
+    const copies = [...new Set([...files, ...own])].flatMap(withCopies).filter((path) => existsSync(path));
+    for (const guarded of new Set([...files, ...own, ...copies, ...launchers])) this.#add(guarded);
   }
 
   isGuarded({ path, stats }: Omit<Place, "hasLinks">): boolean {
     const key = keyOf(path);
-    if (this.#files.has(key) || this.#folders.some((folder) => key.startsWith(folder))) return true;
+    if (this.#files.has(key)) return true;
+    // A path under a missing file would make a folder of its name.
+    for (let end = key.indexOf(sep); end !== -1; end = key.indexOf(sep, end + 1)) {
+      if (this.#lengths.has(end) && this.#files.has(key.slice(0, end))) return true;
+    }
     if (stats && stats.nlink > 1 && this.#inodes.has(`${stats.dev}:${stats.ino}`)) return true;
     return PROCESS_SECRETS.test(path);
   }
@@ -92,6 +103,20 @@ class GuardedPlaces {
     if (text.length > LONGEST_WORD || !WORD.test(text)) return false;
     const name = text.toLowerCase();
     return !this.#names.has(name) && this.basesOf(server).every((base) => !base.isGuarded && base.lacks(name));
+  }
+
+  /** The same for many strings, such as the rows of a table: a path leads nowhere if its first name is not there. */
+  leadingNowhere(server: StdioServer): (text: string) => boolean {
+    const bases = this.basesOf(server);
+    const lists = bases.map((base) => (base.isGuarded ? undefined : base.list()));
+    return (text) => {
+      // Windows has other spellings of a name, such as with a dot at its end.
+      const first =
+        text.length > LONGEST_PATH ? undefined : sep === "/" ? FIRST_NAME.exec(text)?.[1] : WORD.exec(text)?.[0];
+      if (first === undefined || first === ".") return false;
+      const name = keyOf(first);
+      return !this.#names.has(name) && lists.every((names) => names?.has(name) === false);
+    };
   }
 
   /** Where a server may start a relative path: its working folder, and each folder that its entry names. */
@@ -110,7 +135,7 @@ class GuardedPlaces {
     return bases;
   }
 
-  #add(file: string): string[] {
+  #add(file: string): void {
     const places = placesOf(file);
     const stats = places[0]?.stats;
     if (stats?.isFile()) this.#inodes.add(`${stats.dev}:${stats.ino}`);
@@ -125,12 +150,11 @@ class GuardedPlaces {
         }
       }
     }
-    const keys = [...new Set(places.map(({ path }) => keyOf(path)))];
-    for (const key of keys) {
+    for (const key of places.map(({ path }) => keyOf(path))) {
+      this.#lengths.add(key.length);
       this.#files.add(key);
       this.#names.add(basename(key));
     }
-    return keys;
   }
 }
 
@@ -160,6 +184,15 @@ class Folder {
     const now = Date.now();
     if (this.#lookedAfter !== callsEnded || this.#lookedAt !== now) this.#look(now);
     return this.#names?.has(name) === false;
+  }
+
+  /** What it holds at this moment, where that can be told. Linux leaves threads out of the list of /proc. */
+  list(): ReadonlySet<string> | undefined {
+    return unlessThrown(() =>
+      this.path === "/proc" || statSync(this.path).size > LARGEST_LISTED_FOR_MANY_BYTES
+        ? undefined
+        : new Set(readdirSync(this.path).map(keyOf)),
+    );
   }
 
   #look(now: number): void {
@@ -194,31 +227,54 @@ const known = new WeakMap<Config, GuardedPlaces>();
 function placesUnder(config: Config): GuardedPlaces {
   let places = known.get(config);
   if (!places || performance.now() - places.foundAt > FRESH_MS) {
-    places = new GuardedPlaces(config);
+    places = inOneSurvey(() => new GuardedPlaces(config));
     known.set(config, places);
   }
   return places;
 }
 
-/** Why these arguments may not go to a local server, if they lead to the config, the lockfile, a secret or the home. */
+/**
+ * Why these arguments may not go to a local server, if they lead to the config, the lockfile, a secret or the home.
+ * Throws `too_large` where there is too much to look at.
+ */
 export function whyGuarded(config: Config, server: StdioServer, tool: string, args: JsonObject): string | undefined {
   const guarded = placesUnder(config);
+  steps = 0;
   const texts = textsIn(args, "", []);
-  return texts.every(({ text }) => guarded.isMereWord(text, server))
-    ? undefined
-    : whyAnyGuarded(guarded, server, texts, () => isMove(tool, args));
+  const isMany = texts.length > MANY_TEXTS;
+  if (!isMany && texts.every(({ text }) => guarded.isMereWord(text, server))) return undefined;
+  if (isMany && postponeCheck("unless in a long turn")) return "the check has not been made yet";
+  const leadsNowhere = isMany ? guarded.leadingNowhere(server) : () => false;
+  return inOneSurvey(
+    () => whyAnyGuarded(guarded, server, texts, leadsNowhere, () => isMove(tool, args)),
+    (asksDisk) => spend(asksDisk ? STEPS.disk : STEPS.look),
+  );
+}
+
+/** Of the running check, which is synchronous. */
+let steps = 0;
+
+/** No string is ever skipped, so a call with too many is refused. */
+function spend(count: number): void {
+  steps += count;
+  if (steps <= MOST_STEPS) return;
+  const message =
+    "the arguments hold too many strings that could be paths to check them all against Toolrack's own files. Send fewer in each call";
+  throw new ToolrackError("too_large", message);
 }
 
 function whyAnyGuarded(
   guarded: GuardedPlaces,
   server: StdioServer,
   texts: readonly Text[],
+  leadsNowhere: (text: string) => boolean,
   isMoving: () => boolean,
 ): string | undefined {
   const folders = new Set<string>();
   let moves: boolean | undefined;
 
   const check = ({ name, text }: Text, written: string, base?: string): string | undefined => {
+    spend(STEPS.path + written.length * STEPS.character);
     for (const place of placesOf(written, base)) {
       if (guarded.isGuarded(place))
         return `${quoted(text)} is a file that governs Toolrack or its servers, so no agent may use it`;
@@ -226,14 +282,17 @@ function whyAnyGuarded(
       const holdsFiles = guarded.holdsFiles(place);
       if (holdsFiles === undefined) continue;
       moves ??= isMoving();
+      if (!moves) continue;
+      spend(name.length * STEPS.character);
       const role = wordsOf(name);
-      if (!moves || WORKPLACE.test(role) || (holdsFiles && DESTINATION.test(role) && !SOURCE.test(role))) continue;
+      if (WORKPLACE.test(role) || (holdsFiles && DESTINATION.test(role) && !SOURCE.test(role))) continue;
       return `${quoted(text)} is a folder for Toolrack's own files, so no agent may move, copy, replace or remove it`;
     }
     return undefined;
   };
 
   for (const one of texts) {
+    if (leadsNowhere(one.text)) continue;
     for (const written of spellingsOf(one.text, server)) {
       for (const base of isAbsolute(written) ? [undefined] : guarded.basesOf(server)) {
         const cause = check(one, written, base?.path);
@@ -244,6 +303,7 @@ function whyAnyGuarded(
   // A tool may take a folder and a name in it, or put a file into a folder under the name that it has.
   for (const folder of [...folders]) {
     for (const one of texts) {
+      spend(1);
       if (one.text.length > LONGEST_PATH) continue;
       moves ??= isMoving();
       const inFolder = isAbsolute(one.text) || one.text === "" ? undefined : check(one, one.text, folder);
@@ -257,6 +317,7 @@ function whyAnyGuarded(
 function movedInto(guarded: GuardedPlaces, folder: string, text: string): string | undefined {
   const name = basename(text);
   if (/^\.{0,2}$/.test(name)) return undefined;
+  spend(STEPS.path);
   const place = locate(name, READINGS[0], folder);
   if (!guarded.isGuarded(place) && guarded.holdsFiles(place) !== false) return undefined;
   return `${quoted(text)} could take the place of one of Toolrack's own files, which no agent may use`;
@@ -265,25 +326,38 @@ function movedInto(guarded: GuardedPlaces, folder: string, text: string): string
 /** Every string, and each member's name that could be a file's. */
 function textsIn(value: unknown, name: string, found: Text[]): Text[] {
   if (typeof value === "string") {
-    if (!value.includes("\n") || !PROSE.test(wordsOf(name))) found.push({ name, text: value });
+    spend(1);
+    if (!value.includes("\n") || !isProse(name)) found.push({ name, text: value });
   } else if (Array.isArray(value)) for (const item of value) textsIn(item, name, found);
   else if (isObject(value)) {
     for (const key in value) {
-      if (key.includes(".") || key.includes("/")) found.push({ name, text: key });
+      if (key.includes(".") || key.includes("/")) {
+        spend(1);
+        found.push({ name, text: key });
+      }
       textsIn(value[key], key, found);
     }
   }
   return found;
 }
 
+function isProse(name: string): boolean {
+  spend(1 + name.length * STEPS.character);
+  return PROSE.test(wordsOf(name));
+}
+
 /** The paths that a server may take a string for. */
 function spellingsOf(text: string, server: StdioServer): string[] {
   if (!MAY_NEED_READING.test(text)) return couldBePath(text) ? [text] : [];
   const bare = text.trim().replace(/^["']|["']$/g, "");
-  const home = userHome(childEnvironment(server.env));
-  const underHome = /^~[^\\/]*/.exec(bare) ? [bare.replace(/^~[^\\/]*/, () => home)] : [];
+  const underHome = /^~[^\\/]*/.exec(bare) ? [bare.replace(/^~[^\\/]*/, () => homeOf(server))] : [];
   const address = /^file:/i.test(bare) ? pathsOfAddress(bare) : [];
   return [...new Set([text, bare, ...underHome, ...address])].filter(couldBePath);
+}
+
+function homeOf(server: StdioServer): string {
+  spend(STEPS.home);
+  return userHome(childEnvironment(server.env));
 }
 
 /** Only a path that shrinks when it is tidied can be over the limit and still work. */

@@ -23,7 +23,7 @@ import { lookUp, readName } from "./resolve.ts";
 import type { Runtime } from "./runtime.ts";
 import { send } from "./send.ts";
 import { shape } from "./shape.ts";
-import { verdictOn, whyNotAuthorized } from "./verdict.ts";
+import { longTurnOf, verdictOn, whyNotAuthorized } from "./verdict.ts";
 
 /** Outermost first. A stage may act before the rest and after it, or end the call. */
 const STAGES: readonly Stage[] = [
@@ -137,7 +137,7 @@ function check(call: Call, next: Next, matches = new Matches()): Promise<JsonObj
   const verdict = matches.attempt(() => verdictOn(call.runtime, call.principal, call.target, call.args));
   if (!verdict) {
     call.hasWaited = true;
-    return matches.settle(call.principal.outputScope).then(() => check(call, next, matches));
+    return matches.settle(call.principal.outputScope, longTurnOf).then(() => check(call, next, matches));
   }
   const { args, objection } = verdict;
   call.args = args;

@@ -11,6 +11,7 @@ import type { Objection } from "../policy/policy.ts";
 import { deny, judge, whyNotRead, whyNotUse, withRulesFor } from "../policy/policy.ts";
 import { HIDDEN_CREDENTIAL, holdsHiddenCredential } from "../servers/secrets.ts";
 import { visibleServers } from "../servers/visibility.ts";
+import { Pace } from "../upstream/pace.ts";
 import type { Target } from "./call.ts";
 import { idOf, isList, serverNameOf } from "./call.ts";
 import { whyGuarded } from "./guarded-files.ts";
@@ -60,6 +61,18 @@ export function verdictOn(runtime: Runtime, principal: Principal, target: Target
   return { args, objection: whyUnsafe(config, principal, server, id, args) ?? judge(ruled, id, args, isLocal) };
 }
 
+/** Of the callers whose checks are waiting. */
+const turns = new Map<string, { pace: Pace; waiting: number }>();
+
+/** For a check that has postponed itself. Callers take turns, however many checks each has waiting. */
+export async function longTurnOf(caller: string): Promise<void> {
+  const turn = turns.get(caller) ?? { pace: new Pace(), waiting: 0 };
+  turns.set(caller, turn);
+  turn.waiting += 1;
+  await turn.pace.longTurn();
+  if (--turn.waiting === 0) turns.delete(caller);
+}
+
 /** Arguments that no config can allow. */
 function whyUnsafe(
   config: Config,
@@ -73,6 +86,11 @@ function whyUnsafe(
     return deny("invalid_arguments", reason, BUILT_IN_SOURCE);
   }
   if (grant.isOperator || server?.transport !== "stdio") return undefined;
-  const cause = whyGuarded(config, server, id.slice(server.name.length + 1), args);
-  return cause === undefined ? undefined : deny("guarded_file", `${id}: ${cause}. Ask the operator`, BUILT_IN_SOURCE);
+  try {
+    const cause = whyGuarded(config, server, id.slice(server.name.length + 1), args);
+    return cause === undefined ? undefined : deny("guarded_file", `${id}: ${cause}. Ask the operator`, BUILT_IN_SOURCE);
+  } catch (error) {
+    if (!(error instanceof ToolrackError)) throw error;
+    return deny(error.code, `${id}: ${error.message}`, BUILT_IN_SOURCE);
+  }
 }

@@ -1,13 +1,20 @@
-import { Ajv, type ErrorObject, type Options, type ValidateFunction } from "ajv";
+import { Ajv, type ErrorObject, type Options } from "ajv";
 import { Ajv2019 } from "ajv/dist/2019.js";
 import { Ajv2020 } from "ajv/dist/2020.js";
 import draft04 from "ajv-draft-04";
-import { didYouMean, messageOf, ToolrackError, unlessThrown } from "../errors/index.ts";
+import { didYouMean, messageOf, ToolrackError } from "../errors/index.ts";
 import { ExactInteger, type JsonObject, mapLeaves, oncePer } from "../json/value.ts";
+import { postponeCheck, schemaPattern } from "../patterns/pattern.ts";
 import type { InputSchema } from "./definition.ts";
 import { asSent } from "./json-arguments.ts";
+import { LOOP_REQUIRED } from "./validation/bounds.ts";
+import { type Check, compileInParts, isLarge, TooManyConditions, Uncompilable } from "./validation/parts.ts";
+import { beginCheck, endCheck, Postponed } from "./validation/work.ts";
 
-const FAULTS_SHOWN = 10;
+/** Of the undeclared names in a call, how many are tried as a misspelling of a missing one. */
+const NAMES_TRIED = 100;
+const LONGEST_PATH = 200;
+const LONGEST_CHOICES = 500;
 
 /** A schema that names no draft is 2020-12 by the specification, and often older in fact. */
 const DRAFTS = [
@@ -22,70 +29,94 @@ const OPTIONS: Options = {
   meta: false,
   validateSchema: false,
   validateFormats: false,
+  // `boundKeywords` ends each loop once it has enough faults to show.
   allErrors: true,
+  inlineRefs: false,
+  loopRequired: LOOP_REQUIRED,
   verbose: true,
   ownProperties: true,
   multipleOfPrecision: 9,
   logger: false,
-  code: { optimize: false, regExp: Object.assign(lenientPattern, { code: "lenientPattern" }) },
+  code: { optimize: false, regExp: Object.assign(schemaPattern, { code: "schemaPattern" }) },
 };
 
-const validatorOf = oncePer(compile);
+/** The drafts that a schema may be in, the likeliest first. Each is compiled when those before it have failed. */
+const readingsOf = oncePer((schema: InputSchema) => {
+  const named = DRAFTS.filter((draft) => draft.named.test(String(schema.$schema)));
+  return [...new Set([...named, ...DRAFTS])].map(({ Validator }): Reading => ({ Validator }));
+});
+
+interface Reading {
+  readonly Validator: (typeof DRAFTS)[number]["Validator"];
+  check?: Check | Uncompilable;
+}
 
 /** The arguments as they will be sent, or a coded error that lists what is wrong with them. */
 export function checkArguments(schema: InputSchema, args: unknown): JsonObject {
   const { sent, hasLargeIntegers } = asSent(args);
-  const validate = validatorOf(schema);
-  if (validate instanceof Error) throw unusable(validate);
   const rounded = hasLargeIntegers
     ? mapLeaves(sent, (leaf) => (leaf instanceof ExactInteger ? Number(leaf.digits) : leaf))
     : sent;
-  try {
-    if (validate(rounded)) return sent;
-  } catch (error) {
-    throw unusable(error);
-  }
-  const faults = [...new Set(validate.errors?.slice(0, FAULTS_SHOWN).map(describe))];
-  throw new ToolrackError("invalid_arguments", faults.join(" "));
+  const faults = faultsOf(schema, rounded);
+  if (faults.length === 0) return sent;
+  throw new ToolrackError("invalid_arguments", [...new Set(faults.map(describe))].join(" "));
 }
 
-function compile(schema: InputSchema): ValidateFunction | Error {
-  const { $schema, $async, ...rest } = schema;
-  const named = DRAFTS.filter((draft) => draft.named.test(String($schema)));
-  let first: Error | undefined;
-  for (const { Validator } of new Set([...named, ...DRAFTS])) {
+function faultsOf(schema: InputSchema, value: unknown): readonly ErrorObject[] {
+  let first: Uncompilable | undefined;
+  beginCheck();
+  for (const reading of readingsOf(schema)) {
     try {
-      // An instance for each schema, since an instance keeps all that it has compiled.
-      return new Validator(OPTIONS).compile(rest);
+      reading.check ??= compile(schema, reading);
+      if (!(reading.check instanceof Uncompilable)) return reading.check(value);
+      if (reading.check instanceof TooManyConditions) throw reading.check;
+      first ??= reading.check;
     } catch (error) {
-      first ??= error as Error;
+      if (error instanceof ToolrackError || error instanceof Postponed) throw error;
+      if (!(error instanceof Uncompilable) || error instanceof TooManyConditions) throw unusable(error);
+      first ??= error;
+    } finally {
+      endCheck();
     }
   }
-  return first as Error;
+  throw unusable(first);
 }
 
-/** A pattern in another language's syntax, such as Python's, is left for the server to check. */
-function lenientPattern(pattern: string): RegExp {
-  return unlessThrown(() => new RegExp(pattern, "u")) ?? unlessThrown(() => new RegExp(pattern)) ?? /(?:)/;
+function compile(schema: InputSchema, { Validator }: Reading): Check | Uncompilable {
+  const { $schema, $async, ...rest } = schema;
+  if (isLarge(rest) && postponeCheck("unless in a long turn")) throw new Postponed();
+  try {
+    // An instance for each schema, since an instance keeps all that it has compiled.
+    return compileInParts(new Validator(OPTIONS), rest);
+  } catch (error) {
+    return Uncompilable.from(error);
+  }
 }
 
 function unusable(error: unknown): ToolrackError {
   return new ToolrackError("bad_schema", `its input schema cannot be used to check a call: ${messageOf(error)}`);
 }
 
+const namesOf = oncePer((object: JsonObject) => Object.keys(object));
+const choicesOf = oncePer((values: unknown[]) =>
+  JSON.stringify(values.slice(0, LONGEST_CHOICES)).slice(0, LONGEST_CHOICES),
+);
+
 function describe({ keyword, instancePath, params, message, parentSchema, data }: ErrorObject): string {
   const path = instancePath.split("/").slice(1);
-  const named = (...more: string[]): string => `"${[...path, ...more].join(".").slice(0, 200)}"`;
-  const declared = Object.keys(parentSchema?.properties ?? {});
+  const named = (...more: string[]): string => `"${[...path, ...more].join(".").slice(0, LONGEST_PATH)}"`;
+  const declared: JsonObject = parentSchema?.properties ?? {};
   if (keyword === "additionalProperties") {
-    return `${named(params.additionalProperty)} is not an argument.${didYouMean(params.additionalProperty, declared)}`;
+    return `${named(params.additionalProperty)} is not an argument.${didYouMean(params.additionalProperty, namesOf(declared))}`;
   }
   if (keyword === "required") {
-    const given = Object.keys(data as JsonObject).filter((name) => !declared.includes(name));
+    const given = namesOf(data as JsonObject)
+      .filter((name) => !Object.hasOwn(declared, name))
+      .slice(0, NAMES_TRIED);
     const typo = given.find((name) => didYouMean(name, [params.missingProperty]) !== "");
     const hint = typo === undefined ? "" : ` Did you mean ${params.missingProperty} for "${typo}"?`;
     return `${named(params.missingProperty)} is required.${hint}`;
   }
-  const allowed = keyword === "enum" ? `: ${JSON.stringify(params.allowedValues).slice(0, 500)}` : "";
+  const allowed = keyword === "enum" ? `: ${choicesOf(params.allowedValues)}` : "";
   return `${path.length === 0 ? "The arguments" : named()} ${message}${allowed}.`;
 }

@@ -1,20 +1,35 @@
 import { ToolrackError } from "../errors/index.ts";
-import { ExactInteger, isObject, type JsonObject, mapLeaves, nestsDeeperThan } from "../json/value.ts";
+import { ExactInteger, isObject, type JsonObject, nestsDeeperThan } from "../json/value.ts";
 
 const MAX_ARGUMENT_DEPTH = 100;
+const AS_ASSIGNED = { enumerable: true, writable: true, configurable: true };
 
 /** The arguments as the server will read them, with a `Date` as text and so on. Checks must see exactly that. */
 export function asSent(args: unknown): { sent: JsonObject; hasLargeIntegers: boolean } {
   if (!isObject(args)) throw new ToolrackError("invalid_arguments", "the arguments must be an object");
-  if (nestsDeeperThan(args, MAX_ARGUMENT_DEPTH)) {
-    throw new ToolrackError("too_large", `the arguments nest deeper than the limit of ${MAX_ARGUMENT_DEPTH}`);
-  }
   let hasLargeIntegers = false;
-  const sent = mapLeaves(args, (leaf, key) => {
-    const value = asJson(leaf, key);
-    hasLargeIntegers ||= value instanceof ExactInteger;
-    return value;
-  }) as JsonObject;
+  // One pass, since listing the members of a large object is the dearest part of a check.
+  const copy = (value: unknown, key: string, levels: number): unknown => {
+    if (typeof value === "string" || Number.isFinite(value)) return value;
+    const isPlain = Array.isArray(value) || (isObject(value) && typeof value.toJSON !== "function");
+    if (isPlain ? levels === 0 : nestsDeeperThan(value, levels)) {
+      throw new ToolrackError("too_large", `the arguments nest deeper than the limit of ${MAX_ARGUMENT_DEPTH}`);
+    }
+    if (!isPlain) {
+      const leaf = asJson(value, key);
+      hasLargeIntegers ||= leaf instanceof ExactInteger;
+      return leaf;
+    }
+    if (Array.isArray(value)) return value.map((item) => copy(item, key, levels - 1));
+    const members: JsonObject = {};
+    for (const name of Object.keys(value)) {
+      const member = copy(value[name], name, levels - 1);
+      if (name === "__proto__") Object.defineProperty(members, name, { ...AS_ASSIGNED, value: member });
+      else members[name] = member;
+    }
+    return members;
+  };
+  const sent = copy(args, "", MAX_ARGUMENT_DEPTH) as JsonObject;
   return { sent, hasLargeIntegers };
 }
 

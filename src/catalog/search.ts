@@ -7,6 +7,10 @@ const KEPT_INDEXES = 16;
 const SYNONYM_WEIGHT = 0.5;
 const SHORTEST_PREFIX = 4;
 const SHORTEST_MISSPELLING = 5;
+/** Looking for a misspelling takes memory by the square of the word's length. */
+const LONGEST_MISSPELLING = 64;
+/** Each word of a query is a search of the whole index. */
+const MOST_TERMS = 32;
 const BM25 = { k: 1.2, b: 0.75, d: 0.5 };
 
 /** One index spans all of a caller's servers, since scores from separate ones could not be compared. */
@@ -28,7 +32,7 @@ export function rank(
 ): Entry[] {
   const index = indexOf(catalogs.filter(({ entries }) => entries.length > 0));
   const scores = new Map<Entry, number>();
-  for (const term of new Set(termsOf(query))) {
+  for (const term of [...new Set(termsOf(query.slice(0, LONGEST_FIELD)))].slice(0, MOST_TERMS)) {
     for (const [entry, score] of scoresOf(index, term, isVisible)) {
       // The square root makes a match of several words worth more than one word in every field.
       scores.set(entry, (scores.get(entry) ?? 0) + Math.sqrt(score));
@@ -55,7 +59,8 @@ function scoresOf({ engine, entries }: Index, term: string, isVisible: (entry: E
   };
   match(term, 1, { prefix: term.length >= SHORTEST_PREFIX });
   for (const synonym of synonymsOf(term)) match(synonym, SYNONYM_WEIGHT);
-  if (scores.size === 0 && term.length >= SHORTEST_MISSPELLING) match(term, 1, { fuzzy: 1 });
+  if (scores.size === 0 && term.length >= SHORTEST_MISSPELLING && term.length <= LONGEST_MISSPELLING)
+    match(term, 1, { fuzzy: 1 });
   return scores;
 }
 
@@ -94,7 +99,7 @@ const FIELDS: Readonly<Record<string, Field>> = {
   server: { weight: 1, textOf: ({ server }) => server },
   summary: { weight: 1, textOf: ({ definition }) => firstSentence(definition.description ?? "") },
   description: { weight: 1, textOf: ({ definition }) => definition.description ?? "" },
-  parameters: { weight: 0.75, textOf: ({ definition }) => schemaWords(definition.inputSchema).join(" ") },
+  parameters: { weight: 0.75, textOf: ({ definition }) => schemaText(definition.inputSchema) },
 };
 
 /** Each field's terms, joined by spaces. They are kept, so a change at one server costs the others little. */
@@ -112,11 +117,20 @@ function firstSentence(text: string): string {
   return text.trim().split(/\.\s|[。\n]/, 1)[0] ?? "";
 }
 
-/** Parameters' names, descriptions and choices, at any depth. */
-function schemaWords(node: unknown, key = ""): string[] {
-  if (typeof node === "string") return PROSE_KEYS.has(key) ? [node] : [];
-  if (Array.isArray(node)) return node.flatMap((item) => schemaWords(item, key));
-  if (!isObject(node)) return [];
-  const names = key === "properties" ? Object.keys(node) : [];
-  return [...names, ...Object.entries(node).flatMap(([name, value]) => schemaWords(value, name))];
+/** Parameters' names, descriptions and choices, at any depth. It reads no more than a field keeps. */
+function schemaText(schema: unknown): string {
+  let text = "";
+  const isFullWith = (words: string): boolean => {
+    text += `${words.slice(0, LONGEST_FIELD)} `;
+    return text.length > LONGEST_FIELD;
+  };
+  const fills = (node: unknown, key: string): boolean => {
+    if (typeof node === "string") return PROSE_KEYS.has(key) && isFullWith(node);
+    if (Array.isArray(node)) return node.some((item) => fills(item, key));
+    if (!isObject(node)) return false;
+    const names = Object.keys(node);
+    return (key === "properties" && names.some(isFullWith)) || names.some((name) => fills(node[name], name));
+  };
+  fills(schema, "");
+  return text;
 }

@@ -92,8 +92,29 @@ function inside(folder: string, name: string): string {
   return folder.endsWith(sep) ? folder + name : folder + sep + name;
 }
 
+let survey: { seen: Map<string, Stats | undefined>; onLook(asksDisk: boolean): void } | undefined;
+
+/** Runs a step that asks the disk about each path once. `onLook` may throw to end it. */
+export function inOneSurvey<T>(step: () => T, onLook: (asksDisk: boolean) => void = () => {}): T {
+  const outer = survey;
+  survey = { seen: new Map(), onLook };
+  try {
+    return step();
+  } finally {
+    survey = outer;
+  }
+}
+
 function look(path: string): Stats | undefined {
   looks += 1;
+  if (!survey) return askDisk(path);
+  const isNew = !survey.seen.has(path);
+  survey.onLook(isNew);
+  if (isNew) survey.seen.set(path, askDisk(path));
+  return survey.seen.get(path);
+}
+
+function askDisk(path: string): Stats | undefined {
   try {
     return lstatSync(path, { throwIfNoEntry: false });
   } catch {

@@ -140,6 +140,19 @@ export function isGuessing(): boolean {
   return current?.isOpen ?? false;
 }
 
+type When = "always" | "unless in a long turn";
+
+/**
+ * For a check that turns out to be long. Where this is true the check should end at once, by any means: its outcome
+ * is ignored, and it is made again when the caller's turn on the event loop has come.
+ */
+export function postponeCheck(when: When): boolean {
+  return current?.postpone(when) ?? false;
+}
+
+/** Resolves when a caller may use the event loop for a long step. */
+type LongTurn = (caller: string) => Promise<unknown>;
+
 /** The matches of one call. */
 export class Matches {
   #steps = STEPS.perCheck;
@@ -148,6 +161,8 @@ export class Matches {
   #answers: Map<string, Map<string | bigint, boolean>> | undefined;
   #open: Map<string, { pattern: Source; texts: Map<string | bigint, string> }> | undefined;
   #failure: string | undefined;
+  #isPostponed = false;
+  #isLong = false;
 
   get isOpen(): boolean {
     return this.#open !== undefined;
@@ -160,9 +175,9 @@ export class Matches {
     this.#steps = STEPS.perCheck;
     try {
       const outcome = check();
-      return this.#open ? undefined : outcome;
+      return this.#open || this.#isPostponed ? undefined : outcome;
     } catch (error) {
-      if (this.#open) return undefined;
+      if (this.#open || this.#isPostponed) return undefined;
       throw error;
     } finally {
       current = outer;
@@ -170,7 +185,19 @@ export class Matches {
   }
 
   /** Gets the answers that the last attempt lacked. Callers with different names take turns. */
-  async settle(caller: string): Promise<void> {
+  async settle(caller: string, longTurnOf?: LongTurn): Promise<void> {
+    this.#isLong ||= this.#isPostponed;
+    this.#isPostponed = false;
+    if (this.#open) await this.#match(caller);
+    if (this.#isLong) await longTurnOf?.(caller);
+  }
+
+  postpone(when: When): boolean {
+    this.#isPostponed ||= when === "always" || !this.#isLong;
+    return this.#isPostponed;
+  }
+
+  async #match(caller: string): Promise<void> {
     const open = [...(this.#open ?? [])];
     this.#open = undefined;
     const tests = open.map(([, { pattern, texts }]) => ({ ...pattern, texts: [...texts.values()] }));
@@ -214,11 +241,15 @@ function keyOf(text: string): string | bigint {
 }
 
 /** The outcome of a check that has no side effects, once all its matches have answers. */
-export async function withMatches<Outcome>(caller: string, check: () => Outcome): Promise<Outcome> {
+export async function withMatches<Outcome>(
+  caller: string,
+  check: () => Outcome,
+  longTurnOf?: LongTurn,
+): Promise<Outcome> {
   const matches = new Matches();
   for (;;) {
     const done = matches.attempt(() => ({ outcome: check() }));
     if (done) return done.outcome;
-    await matches.settle(caller);
+    await matches.settle(caller, longTurnOf);
   }
 }

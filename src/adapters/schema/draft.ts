@@ -77,9 +77,13 @@ export function inCurrentDraft(given: JsonObject): JsonObject {
   for (const [bound, exclusive] of Object.entries(BOUNDS)) {
     if (given[exclusive] === true) Object.assign(schema, { [exclusive]: given[bound], [bound]: undefined });
   }
-  for (const [name, needs] of Object.entries(isObject(given.dependencies) ? given.dependencies : {})) {
-    const keyword = Array.isArray(needs) ? "dependentRequired" : "dependentSchemas";
-    schema[keyword] = { ...(schema[keyword] as object), [name]: Array.isArray(needs) ? [...new Set(needs)] : needs };
+  const needs = Object.entries(isObject(given.dependencies) ? given.dependencies : {});
+  const dependent = {
+    dependentRequired: needs.flatMap(([name, need]) => (Array.isArray(need) ? [[name, [...new Set(need)]]] : [])),
+    dependentSchemas: needs.filter(([, need]) => !Array.isArray(need)),
+  };
+  for (const [keyword, entries] of Object.entries(dependent)) {
+    if (entries.length > 0) schema[keyword] = { ...(schema[keyword] as object), ...Object.fromEntries(entries) };
   }
   return Object.fromEntries(Object.entries(schema).filter(([keyword, value]) => FITS.get(keyword)?.(value)));
 }

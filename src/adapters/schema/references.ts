@@ -5,6 +5,8 @@ import { mapChildren } from "./draft.ts";
 const DEFS = "#/$defs/";
 /** References can double a schema's size at each level, so inlining stops after this many. */
 const MAX_INLINED = 200;
+/** Or once the copies after each target's first hold this many characters. */
+const MAX_REPEATED_CHARS = 1_000_000;
 
 /**
  * Rewrites every schema that is in use with `change`, and moves whatever a `$ref` points at into the root's `$defs`,
@@ -12,11 +14,12 @@ const MAX_INLINED = 200;
  */
 export function gatherReferences(root: JsonObject, change: (schema: JsonObject) => JsonObject): JsonObject {
   const names = new Map<JsonObject, string>();
+  const freeName = namer();
   const visit = (given: JsonObject): JsonObject => {
     const { $ref, ...schema } = mapChildren(change(given), visit);
     const target = typeof $ref === "string" ? targetOf(root, $ref) : undefined;
     if (!target) return schema;
-    if (!names.has(target)) names.set(target, freeName(String($ref), new Set(names.values())));
+    if (!names.has(target)) names.set(target, freeName(String($ref)));
     return { ...schema, $ref: DEFS + names.get(target) };
   };
   const gathered = visit(root);
@@ -29,12 +32,23 @@ export function gatherReferences(root: JsonObject, change: (schema: JsonObject) 
 /** Where a schema comes back to itself, only its type and description remain. */
 export function inlineReferences({ $defs, ...root }: JsonObject): JsonObject {
   let inlined = 0;
+  let repeated = 0;
+  const sizes = new Map<JsonObject, number>();
+  const hasRoomFor = (target: JsonObject): boolean => {
+    if (++inlined > MAX_INLINED) return false;
+    const size = sizes.get(target);
+    if (size === undefined) sizes.set(target, JSON.stringify(target).length);
+    else repeated += size;
+    return size === undefined || repeated <= MAX_REPEATED_CHARS;
+  };
   const visit = ({ $ref, ...own }: JsonObject, open: readonly unknown[]): JsonObject => {
     const schema = mapChildren(own, (child) => visit(child, open));
     const target = targetOf({ $defs }, String($ref));
     if (!target) return schema;
-    if (open.includes($ref) || ++inlined > MAX_INLINED) {
-      const outline = Object.entries(target).filter(([keyword]) => keyword === "type" || keyword === "description");
+    if (open.includes($ref) || !hasRoomFor(target)) {
+      const outline = ["type", "description"]
+        .filter((keyword) => keyword in target)
+        .map((keyword) => [keyword, target[keyword]]);
       return { ...Object.fromEntries(outline), ...schema };
     }
     const shared = visit(target, [...open, $ref]);
@@ -54,11 +68,18 @@ export function targetOf(root: JsonObject, reference: string): JsonObject | unde
   return isObject(found) ? found : undefined;
 }
 
-function freeName(reference: string, taken: ReadonlySet<string>): string {
-  const stem = reference.replace(/^.*[#/]/, "").replace(/\W/g, "_") || "root";
-  let name = stem;
-  for (let count = 2; taken.has(name); count += 1) name = `${stem}${count}`;
-  return name;
+/** Gives each reference a name that it has given to no other. */
+function namer(): (reference: string) => string {
+  const counts = new Map<string, number>();
+  return (reference) => {
+    const start = Math.max(reference.lastIndexOf("#"), reference.lastIndexOf("/")) + 1;
+    const stem = reference.slice(start).replace(/\W/g, "_") || "root";
+    let name = stem;
+    let count = counts.get(stem) ?? 1;
+    while (counts.has(name)) name = `${stem}${++count}`;
+    counts.set(name, 1).set(stem, count);
+    return name;
+  };
 }
 
 interface Fields {
@@ -81,7 +102,7 @@ export function flattenRoot(root: JsonObject): JsonObject {
     known.set(schema, own);
     const all = [targetOf(root, String(schema.$ref)), ...listOf(schema.allOf)].map(fieldsOf);
     const either = [schema.anyOf, schema.oneOf].map((branches) => eitherOf(listOf(branches).map(fieldsOf)));
-    const parts = [own, ...all, ...either];
+    const parts = [...new Set([own, ...all, ...either])];
     const fields = {
       properties: [...new Set(parts.flatMap(({ properties }) => properties))],
       required: [...new Set(parts.flatMap(({ required }) => required))],
@@ -91,10 +112,11 @@ export function flattenRoot(root: JsonObject): JsonObject {
   };
 
   const eitherOf = (branches: readonly Fields[]): Fields => {
-    const common = (branches[0]?.required ?? []).filter((name) => branches.every((one) => one.required.includes(name)));
-    const extras = branches.map(({ required }) => required.filter((name) => !common.includes(name)).join(" and "));
+    const lists = [...new Set(branches)].map(({ required }) => new Set(required));
+    const common = new Set([...(lists[0] ?? [])].filter((name) => lists.every((list) => list.has(name))));
+    const extras = lists.map((list) => [...list].filter((name) => !common.has(name)).join(" and "));
     if (extras.length > 0 && !extras.includes("")) choices.add(`Give ${extras.join(", or ")}.`);
-    return { properties: branches.flatMap(({ properties }) => properties), required: common };
+    return { properties: [...new Set(branches)].flatMap(({ properties }) => properties), required: [...common] };
   };
 
   const { properties, required } = fieldsOf(root);

@@ -1,0 +1,297 @@
+/**
+ * Has Ajv compile a schema in parts: each target of a reference, and each branch or property of a large schema.
+ * A part of a large schema is compiled when a value first reaches it, and a part checks each value once.
+ */
+
+import {
+  _,
+  type AnySchema,
+  type Code,
+  type ErrorObject,
+  type KeywordCxt,
+  MissingRefError,
+  Name,
+  type SchemaCxt,
+} from "ajv";
+import { compileSchema, resolveRef, SchemaEnv } from "ajv/dist/compile/index.js";
+import { resolveUrl } from "ajv/dist/compile/resolve.js";
+import type { DataValidationCxt, ValidateFunction } from "ajv/dist/types/index.js";
+import { messageOf } from "../../errors/index.ts";
+import { isObject, type JsonObject } from "../../json/value.ts";
+import { postponeCheck } from "../../patterns/pattern.ts";
+import { type Ajv, boundKeywords, callOf, FAULT_COUNT, FAULTS_KEPT, replaceKeyword } from "./bounds.ts";
+import { onceInCheck, Postponed, spend } from "./work.ts";
+
+/** With more objects than this, a schema or one of its keywords is compiled in parts. */
+const LARGE = 150;
+/** Code is measured in the subschemas and faults that it is written for. */
+const CODE_AT_ONCE = 50;
+const CODE_IN_TURN = 1000;
+const MOST_CODE_IN_PART = 4000;
+const MOST_CODE_IN_SCHEMA = 100_000;
+const PART_OVERHEAD = 2;
+const STEPS_PER_PART = 12;
+
+/** Names in Ajv's generated code. */
+const FAULTS = new Name("vErrors");
+const ANCHORS = new Name("dynamicAnchors");
+
+/** The schema does not compile as this draft. */
+export class Uncompilable extends Error {
+  static from(error: unknown): Uncompilable {
+    return error instanceof Uncompilable ? error : new Uncompilable(messageOf(error));
+  }
+}
+
+/** No other draft is tried, since one that lacks the large keyword would pass every value. */
+export class TooManyConditions extends Uncompilable {}
+
+type Anchors = DataValidationCxt["dynamicAnchors"];
+type Part = () => ValidateFunction;
+
+interface Outcome {
+  /** With paths from the value that the part was given. */
+  readonly faults: readonly ErrorObject[];
+  /** What the part has looked at, for `unevaluatedProperties` and `unevaluatedItems`. */
+  readonly props?: Record<string, true | undefined> | true | undefined;
+  readonly items?: number | undefined;
+}
+
+const VALID: Outcome = { faults: [] };
+
+export type Check = (value: unknown) => readonly ErrorObject[];
+
+export function compileInParts(ajv: Ajv, schema: JsonObject): Check {
+  const keywords = namesIn(schema);
+  const isLazy = isLarge(schema);
+  // Tracking what was looked at also keeps `anyOf` from stopping at the first branch that fits.
+  ajv.opts.unevaluated &&= keywords.has("unevaluatedProperties") || keywords.has("unevaluatedItems");
+  const tracks = ajv.opts.unevaluated === true;
+  const code = { written: 0, atPart: 0, atCheck: 0 };
+  const alike = new Map<string, Part>();
+  /** The schema that a part was cut from, which a dynamic reference falls back to. */
+  const wholes = new WeakMap<SchemaEnv, SchemaEnv>();
+
+  function lazily(compile: () => SchemaEnv): Part {
+    let compiled: SchemaEnv | Uncompilable | undefined;
+    return () => {
+      if (compiled === undefined) {
+        // What has been compiled is kept, so each turn gets further.
+        const written = code.written - code.atCheck;
+        if (written > CODE_AT_ONCE && postponeCheck(written > CODE_IN_TURN ? "always" : "unless in a long turn")) {
+          throw new Postponed();
+        }
+        code.atPart = code.written;
+        code.written += PART_OVERHEAD;
+        try {
+          compiled = compile();
+        } catch (error) {
+          compiled = Uncompilable.from(error);
+        }
+      }
+      if (compiled instanceof Uncompilable) throw compiled;
+      return compiled.validate as ValidateFunction;
+    };
+  }
+
+  function partOf(part: AnySchema, whole: SchemaEnv, base: string): Part {
+    const { schemaId = "$id", uriResolver } = ajv.opts;
+    const id = isObject(part) ? part[schemaId] : undefined;
+    const baseId = typeof id === "string" ? resolveUrl(uriResolver, base, id) : base;
+    const compile = lazily(() => {
+      const env = new SchemaEnv({ schema: part, schemaId, root: whole.root, baseId });
+      wholes.set(env, wholes.get(whole) ?? whole);
+      return compileSchema.call(ajv, env);
+    });
+    if (!isObject(part) || isLarge(part) || keywords.has("$dynamicRef") || keywords.has("$recursiveRef"))
+      return compile;
+    // Most properties of a wide schema differ only in their prose.
+    const { description, title, examples, ...checked } = part;
+    const text = baseId + JSON.stringify(checked);
+    if (!alike.has(text)) alike.set(text, compile);
+    return alike.get(text) as Part;
+  }
+
+  /** Takes only what it needs from `cxt`, which holds all the code written so far. */
+  function partsOf({ schema: members, it: { schemaEnv, baseId } }: KeywordCxt): (key: string | number) => Part {
+    const parts = new Map<string | number, Part>();
+    return (key) => {
+      if (!parts.has(key)) parts.set(key, partOf(members[key], schemaEnv, baseId));
+      return parts.get(key) as Part;
+    };
+  }
+
+  function apply(validate: ValidateFunction, value: unknown, dynamicAnchors: Anchors): Outcome {
+    spend(STEPS_PER_PART);
+    return onceInCheck(validate, value, () => {
+      const isValid = validate(value, { dynamicAnchors } as DataValidationCxt);
+      if (isValid && !tracks) return VALID;
+      const faults = validate.errors?.slice(0, FAULTS_KEPT) ?? [];
+      validate.errors = null;
+      const { props, items } = validate.evaluated ?? {};
+      return { faults, props, items: items === true ? Number.POSITIVE_INFINITY : items };
+    });
+  }
+
+  replaceKeyword(ajv, "$ref", (cxt) => {
+    const { schema: reference, it } = cxt;
+    const { schemaEnv, baseId } = it;
+    const { root } = schemaEnv;
+    const resolve = (): SchemaEnv => {
+      if (/^#\/?$/.test(reference) && baseId === root.baseId) return root;
+      const target = resolveRef.call(ajv, root, baseId, reference);
+      if (target === undefined) throw new MissingRefError(ajv.opts.uriResolver, baseId, reference);
+      return target instanceof SchemaEnv ? target : compileSchema.call(ajv, new SchemaEnv({ schema: target, root }));
+    };
+    // In a small schema a reference that leads nowhere is found at once.
+    const found = isLazy ? undefined : resolve();
+    const target = found ? () => found.validate as ValidateFunction : lazily(resolve);
+    report(cxt, (value, anchors) => apply(target(), value, anchors));
+  });
+
+  for (const keyword of ["$dynamicRef", "$recursiveRef"]) {
+    replaceKeyword(ajv, keyword, (cxt) => {
+      if (!cxt.schema.startsWith("#")) throw new Error(`"${keyword}" must begin with #`);
+      const anchor: string = cxt.schema.slice(1);
+      const whole = wholes.get(cxt.it.schemaEnv) ?? cxt.it.schemaEnv;
+      report(cxt, (value, anchors) => {
+        const target = Object.hasOwn(anchors, anchor) ? anchors[anchor] : whole.validate;
+        return apply(target as ValidateFunction, value, anchors);
+      });
+    });
+  }
+
+  replaceKeyword(ajv, "properties", (cxt, own) => {
+    const { schema: properties } = cxt;
+    if (!isLazy || !isLarge(properties)) return own(cxt);
+    const part = partsOf(cxt);
+    report(cxt, (value, anchors) => {
+      const given = Object.keys(value as JsonObject);
+      spend(given.length * STEPS_PER_PART);
+      const names = given.filter((name) => Object.hasOwn(properties, name));
+      const faults: ErrorObject[] = [];
+      for (const name of names) {
+        const found = apply(part(name)(), (value as JsonObject)[name], anchors).faults;
+        if (found.length > 0) faults.push(...under(`/${name.replaceAll("~", "~0").replaceAll("/", "~1")}`, found));
+        if (faults.length >= FAULTS_KEPT) break;
+      }
+      return { faults, props: tracks ? Object.fromEntries(names.map((name) => [name, true])) : undefined };
+    });
+  });
+
+  for (const [keyword, { fits, message }] of Object.entries(COMBINATORS)) {
+    replaceKeyword(ajv, keyword, (cxt, own) => {
+      const branches = cxt.schema as unknown[];
+      if (!isLazy || !isLarge(branches)) return own(cxt);
+      const part = partsOf(cxt);
+      report(cxt, (value, anchors) => {
+        const faults: ErrorObject[] = [];
+        const passed: Outcome[] = [];
+        spend(branches.length);
+        for (let at = 0; at < branches.length; at++) {
+          if (faults.length >= FAULTS_KEPT && (keyword === "allOf" || isOtherConstant(branches[at], value))) continue;
+          const outcome = apply(part(at)(), value, anchors);
+          if (outcome.faults.length === 0) passed.push(outcome);
+          else if (faults.length < FAULTS_KEPT) faults.push(...outcome.faults);
+          if (keyword === "anyOf" && passed.length > 0 && !tracks) break;
+        }
+        if (fits(passed.length, branches.length)) return tracks ? lookedAt(passed) : VALID;
+        const summary = message ? [{ keyword, message, instancePath: "", schemaPath: "", params: {} }] : [];
+        return { faults: [...(passed.length > 1 && message ? [] : faults), ...summary] };
+      });
+    });
+  }
+
+  boundKeywords(ajv, () => {
+    code.written += 1;
+    if (code.written - code.atPart > MOST_CODE_IN_PART || code.written > MOST_CODE_IN_SCHEMA) {
+      throw new TooManyConditions(
+        "it has more conditions than Toolrack's limit. Ask the server's author for a simpler schema",
+      );
+    }
+  });
+
+  const validate = ajv.compile(schema);
+  return (value) => {
+    code.atCheck = code.written;
+    if (validate(value)) return VALID.faults;
+    const faults = validate.errors?.slice(0, FAULTS_KEPT) ?? [];
+    validate.errors = null;
+    return faults;
+  };
+}
+
+const COMBINATORS: Record<string, { fits(passed: number, all: number): boolean; message?: string }> = {
+  allOf: { fits: (passed, all) => passed === all },
+  anyOf: { fits: (passed) => passed > 0, message: "must match a schema in anyOf" },
+  oneOf: { fits: (passed) => passed === 1, message: "must match exactly one schema in oneOf" },
+};
+
+/** Long lists of choices are often written as branches, each with a `const` and a title. */
+function isOtherConstant(branch: unknown, value: unknown): boolean {
+  return isObject(branch) && branch.const !== undefined && typeof branch.const !== "object" && branch.const !== value;
+}
+
+/** Writes the call of `check`, and hands its outcome to the code around it. */
+function report(cxt: KeywordCxt, check: (value: unknown, anchors: Anchors) => Outcome): void {
+  const { gen, data, it } = cxt;
+  const outcome = gen.const("outcome", callOf(cxt, check, it.opts.dynamicRef ? _`${data}, ${ANCHORS}` : data));
+  if (it.opts.unevaluated) {
+    // A copy, since the generated code adds to it.
+    const own = gen.const("own", callOf(cxt, lookedAt, _`[${outcome}]`));
+    // The code for `properties` runs for objects only, so a list would find its count unset.
+    const items = cxt.keyword === "properties" ? undefined : gen.var("items", _`${own}.items`);
+    cxt.mergeEvaluated({ ...it, props: gen.var("props", _`${own}.props`), items } as SchemaCxt);
+  }
+  const isValid: Code = _`${outcome}.faults.length === 0`;
+  gen.if(_`!(${isValid})`, () => {
+    gen.assign(FAULTS, callOf(cxt, withFaults, _`${FAULTS}, ${it.errorPath}, ${outcome}`));
+    gen.assign(FAULT_COUNT, _`${FAULTS}.length`);
+  });
+  cxt.ok(isValid);
+}
+
+function withFaults(earlier: ErrorObject[] | null, path: string, { faults }: Outcome): ErrorObject[] {
+  const all = earlier ?? [];
+  all.push(...under(path, faults));
+  return all;
+}
+
+function under(path: string, faults: readonly ErrorObject[]): readonly ErrorObject[] {
+  spend(faults.length * STEPS_PER_PART + path.length);
+  return path === "" ? faults : faults.map((fault) => ({ ...fault, instancePath: path + fault.instancePath }));
+}
+
+function lookedAt(outcomes: readonly Outcome[]): Outcome {
+  let props: Outcome["props"] = {};
+  let items = 0;
+  for (const outcome of outcomes) {
+    items = Math.max(items, outcome.items ?? 0);
+    if (props === true || outcome.props === true) props = true;
+    else Object.assign(props, outcome.props);
+  }
+  spend(Object.keys(props).length * STEPS_PER_PART);
+  return { faults: [], props, items };
+}
+
+/** Counts no further than it must. */
+export function isLarge(schema: unknown): boolean {
+  let left = LARGE;
+  const exceeds = (node: unknown): boolean =>
+    typeof node === "boolean"
+      ? --left < 0
+      : typeof node === "object" && node !== null && (--left < 0 || Object.values(node).some(exceeds));
+  return exceeds(schema);
+}
+
+/** The keywords that change how a schema is compiled, wherever they stand. */
+function namesIn(node: unknown, found = new Set<string>()): Set<string> {
+  if (Array.isArray(node)) for (const item of node) namesIn(item, found);
+  else if (isObject(node)) {
+    for (const name in node) {
+      if (name.startsWith("$") || name.startsWith("unevaluated")) found.add(name);
+      namesIn(node[name], found);
+    }
+  }
+  return found;
+}

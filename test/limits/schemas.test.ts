@@ -1,0 +1,86 @@
+/** What a call's arguments and a tool's schema may cost, in a gateway with a small heap. */
+
+import { join } from "node:path";
+import { expect, it } from "vitest";
+import { schemaFor } from "../../src/adapters/schema/providers.ts";
+import { ADMIN_KEY, serveProcess } from "../support/gateway.ts";
+import { testRack } from "../support/rack.ts";
+import { scratch } from "../support/scratch.ts";
+import { puppet } from "../support/servers.ts";
+import { outcomeOf } from "./capped.ts";
+
+const PATIENT = { timeout: 120_000 };
+const list = <T>(count: number, item: (at: number) => T) => Array.from({ length: count }, (_, at) => item(at));
+const named = (count: number, member: (at: number) => unknown) =>
+  Object.fromEntries(list(count, (at) => [`p${at}`, member(at)]));
+
+it("answers each call that could choose its own cost, and lives", PATIENT, async () => {
+  const filter = { $ref: "#/$defs/filter" };
+  const branch = (op: string) => ({ properties: { of: { items: filter }, op: { const: op } } });
+  const nest = (levels: number, op: string): object => (levels ? { op: "or", of: [nest(levels - 1, op)] } : { op });
+  const properties = {
+    paths: { type: "array", items: { type: "string" } },
+    filter,
+    word: { pattern: "^(a+)+$" },
+    table: { patternProperties: { "^(a+)+$": {} }, additionalProperties: false },
+  };
+  const inputSchema = { properties, $defs: { filter: { anyOf: ["and", "or", "equals"].map(branch) } } };
+  const servers = { s: puppet({ tools: [{ name: "echo", inputSchema }] }) };
+  const { call } = await serveProcess({ servers }, { NODE_OPTIONS: "--max-old-space-size=400" });
+  const nearMiss = `${"a".repeat(100)}!`;
+  const invalid = expect.stringContaining("invalid_arguments");
+  for (const [args, outcome] of [
+    [{ paths: list(2_000_000, () => 1) }, invalid],
+    [{ paths: list(400_000, () => "a") }, 200],
+    [{ filter: nest(45, "equals") }, 200],
+    [{ filter: nest(45, "xor") }, invalid],
+    [{ word: nearMiss }, invalid],
+    [{ table: { [nearMiss]: 1 } }, invalid],
+    [{ word: "a".repeat(100), table: { aaa: 1 } }, 200],
+  ] as const) {
+    expect(outcomeOf(await call(ADMIN_KEY, "s:echo", args))).toEqual(outcome);
+  }
+});
+
+it("finds a guarded file among many strings, and refuses more than it can look at", PATIENT, async () => {
+  const servers = (cwd: string) => ({ s: { ...puppet({ tools: [{ name: "echo", inputSchema: {} }] }), cwd } });
+  const root = scratch({ "src/a.txt": "a" });
+  const conf = scratch({ "toolrack.json": { servers: servers(root), agents: { a: { tools: ["*"] } } } });
+  const { rack } = await testRack(join(conf, "toolrack.json"));
+  const send = (rows: string[]) =>
+    rack
+      .view({ agent: "a" })
+      .call("s:echo", { rows })
+      .then(
+        () => "sent",
+        ({ code }) => code,
+      );
+  const rows = list(100_000, (at) => [`https://example.com/${at}`, `user${at}@example.com`, `第${at}行`][at % 3]);
+  expect(await send(rows)).toBe("sent");
+  expect(await send(list(10_000, (at) => join(root, `src/${at}.txt`)))).toBe("sent");
+  const config = join(conf, "toolrack.json");
+  const climbing = `missing/${"../".repeat(30)}${config}`;
+  for (const path of [config, climbing, ` "${config}"`, `FILE://${config}`]) {
+    expect(await send([...rows, path]), path).toBe("guarded_file");
+  }
+  expect(await send([...list(100_000, (at) => `src/${at}`), config])).toBe("too_large");
+  expect(await send(list(1_000_000, (at) => `a/${at}`))).toBe("too_large");
+});
+
+it("adapts a schema with 50,000 references, dependencies or required names for a provider", PATIENT, () => {
+  const $defs = named(50_000, () => ({ items: { type: "string" } }));
+  const properties = named(50_000, (at) => ({ $ref: `#/$defs/p${at}/items` }));
+  const required = Object.keys(properties);
+  const dependencies = named(50_000, () => ["p0"]);
+  const anyOf = [{ required }, { required }];
+  const adapted = schemaFor("anthropic", { type: "object", properties, $defs, dependencies, anyOf });
+  expect(adapted.properties?.p49999).toEqual({ $ref: "#/$defs/items50000" });
+  expect(adapted.required).toHaveLength(50_000);
+  expect(Object.keys(adapted.dependentRequired as object)).toHaveLength(50_000);
+});
+
+it("does not copy a large definition into every place that refers to it", () => {
+  const $defs = { wide: { type: "object", properties: named(10_000, () => ({ type: "string" })) } };
+  const schema = { type: "object" as const, properties: named(200, () => ({ $ref: "#/$defs/wide" })), $defs };
+  expect(JSON.stringify(schemaFor("gemini", schema)).length).toBeLessThan(JSON.stringify(schema).length * 6);
+});
