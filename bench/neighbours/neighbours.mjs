@@ -40,6 +40,13 @@ export const NEIGHBOURS = {
     outcomes: ["invalid_arguments", "rate_limited"],
     arrive: calls("paths", () => `{"paths":[${repeated("1", 2_000_000)}]}`),
   },
+  "many-paths": {
+    does: "sends 200,000 different paths to a local server",
+    outcomes: ["ok", "too_large", "rate_limited"],
+    arrive: calls("paths", () =>
+      JSON.stringify({ paths: Array.from({ length: 200_000 }, (_, at) => `/srv/app/${at}`) }),
+    ),
+  },
   "long-integers": {
     does: "sends 1.5 million integers of 19 digits, with no grant",
     outcomes: ["not_granted", "too_large", "rate_limited"],
