@@ -33,6 +33,8 @@ export class Caller {
       });
       this.#open.add(sent);
       sent.on("close", () => this.#open.delete(sent));
+      // The rest of a body that was refused early can fail to be written after the request has let go of its socket.
+      sent.on("socket", (socket) => sent.reusedSocket || socket.on("error", () => {}));
       sent.on("response", resolve).on("error", reject).end(body);
     });
   }

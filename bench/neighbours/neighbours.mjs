@@ -23,6 +23,8 @@ function calls(role, args = () => "{}", { rules, isGranted = true } = {}) {
   };
 }
 
+const denying = (when) => [{ tools: ["paths:run"], when, effect: "deny" }];
+
 /** Hangs up, and waits until the server has got rid of what it still had to send. */
 async function calmDown(caller, role) {
   caller.hangUp();
@@ -65,7 +67,7 @@ export const NEIGHBOURS = {
   },
   "unread-results": {
     does: "asks for results of 8 MB, and reads none",
-    outcomes: ["HTTP 200", "HTTP 429", "waiting"],
+    outcomes: ["HTTP 200", "HTTP 413", "HTTP 429", "waiting"],
     tallied: "text",
     async arrive(scene) {
       const caller = await scene.settle("text", { size: 8e6 });
@@ -116,8 +118,18 @@ export const NEIGHBOURS = {
   "rule-pattern": {
     does: "sends text on which a rule's pattern backtracks",
     outcomes: ["rule_denied", "rate_limited"],
-    arrive: calls("paths", () => BACKTRACKING_TEXT, {
-      rules: [{ tools: ["paths:run"], when: "!args.text.matches('^(a+)+$')", effect: "deny" }],
+    arrive: calls("paths", () => BACKTRACKING_TEXT, { rules: denying("!args.text.matches('^(a+)+$')") }),
+  },
+  lookahead: {
+    does: "sends text on which a rule's pattern backtracks inside a lookahead",
+    outcomes: ["rule_denied", "rate_limited"],
+    arrive: calls("paths", () => BACKTRACKING_TEXT, { rules: denying("!args.text.matches('^(?=(a+)+$)')") }),
+  },
+  "slow-condition": {
+    does: "sends 10,000 numbers to a rule that compares every pair",
+    outcomes: ["rule_denied", "rate_limited"],
+    arrive: calls("paths", () => `{"a":[${repeated("1", 10_000)}]}`, {
+      rules: denying("args.a.all(x, args.a.all(y, x + y > 0.0))"),
     }),
   },
   "wide-schema": {

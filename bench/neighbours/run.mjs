@@ -16,9 +16,11 @@ import { oneOf, Visit } from "./visit.mjs";
 
 const HEAP_MIB = 400;
 const WARM_UP_MS = 1500;
-const ALONE_MS = 1000;
+const ALONE_MS = 750;
 /** How long anything may take before the gateway counts as stalled. */
 const PATIENCE_MS = 10_000;
+/** The gateway may rightly make a neighbour wait. */
+const LAST_ROUND_MS = 20_000;
 const ARRIVAL_MS = 60_000;
 const RETURN_SECONDS = 5;
 const ALL = [...Object.keys(NEIGHBOURS), ...Object.keys(SIZES)];
@@ -92,9 +94,14 @@ async function measureNeighbour(name, gateway, folder) {
     visit.start();
     const beside = await good.rateDuring(patiently(gateway, sleep(options.seconds * 1000), 2 ** 30));
     // The peak is asked for first, while the neighbour still has everything open.
-    const [peak, deeds] = await Promise.all(
-      [gateway.measure("peak"), sleep(100).then(() => visit.stop())].map((work) => patiently(gateway, work)),
-    );
+    const [peak, deeds] = await Promise.all([
+      patiently(gateway, gateway.measure("peak")),
+      patiently(
+        gateway,
+        sleep(100).then(() => visit.stop()),
+        LAST_ROUND_MS,
+      ),
+    ]);
     const slowestMs = good.takeSlowestMs();
     await visit.end();
     const aloneAfter = peak ? await good.rateDuring(sleep(ALONE_MS)) : 0;
