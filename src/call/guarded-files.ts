@@ -363,6 +363,9 @@ function homeOf(server: StdioServer): string {
 /** Only a path that shrinks when it is tidied can be over the limit and still work. */
 function couldBePath(text: string): boolean {
   if (text.length <= LONGEST_PATH) return text !== "";
+  // Only `..` takes letters away, so most long texts, such as Base64, need no tidying.
+  const letters = text.slice(0, 2 * LONGEST_PATH).replace(/[\\/.]/g, "").length;
+  if (letters > LONGEST_PATH && !text.includes("..")) return false;
   return /[\\/]\.{0,2}[\\/]/.test(text) && normalize(text).length <= LONGEST_PATH;
 }
 

@@ -15,6 +15,7 @@ import type { Supervisor } from "../upstream/supervisor.ts";
 import { waitFor } from "../upstream/wait.ts";
 import type { CallEnvironment } from "./call.ts";
 import type { Runtime } from "./runtime.ts";
+import { longTurnOf } from "./verdict.ts";
 
 /** How long a server that is starting may delay a list, or anything else that does not need that very server. */
 export const PATIENCE_SECONDS = 5;
@@ -52,7 +53,12 @@ export async function search(
   }
   const [{ rank }] = await Promise.all([import("../catalog/search.ts"), awaitCatalogs(servers, environment, request)]);
   const principal = environment.principal();
-  return rank(visibleCatalogs(servers, principal, request.server), (entry) => mayUse(principal, entry), query, limit);
+  const catalogs = visibleCatalogs(servers, principal, request.server);
+  const longTurn = (): Promise<void> => longTurnOf(principal.outputScope);
+  const found = await rank(catalogs, (entry) => mayUse(principal, entry), query, limit, longTurn);
+  // The grant may have changed during a long search.
+  const now = environment.principal();
+  return found.filter((entry) => mayUse(now, entry));
 }
 
 export async function readPage(

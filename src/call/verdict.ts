@@ -64,7 +64,7 @@ export function verdictOn(runtime: Runtime, principal: Principal, target: Target
 /** Of the callers whose checks are waiting. */
 const turns = new Map<string, { pace: Pace; waiting: number }>();
 
-/** For a check that has postponed itself. Callers take turns, however many checks each has waiting. */
+/** For a long check or search. Callers take turns, however many each has waiting. */
 export async function longTurnOf(caller: string): Promise<void> {
   const turn = turns.get(caller) ?? { pace: new Pace(), waiting: 0 };
   turns.set(caller, turn);

@@ -11,6 +11,9 @@ const SHORTEST_MISSPELLING = 5;
 const LONGEST_MISSPELLING = 64;
 /** Each word of a query is a search of the whole index. */
 const MOST_TERMS = 32;
+/** Past these, the work goes on in the caller's next turn on the event loop. */
+const INDEXED_CHARS_AT_ONCE = 100_000;
+const SEARCHED_AT_ONCE = 2000;
 const BM25 = { k: 1.2, b: 0.75, d: 0.5 };
 
 /** One index spans all of a caller's servers, since scores from separate ones could not be compared. */
@@ -20,19 +23,24 @@ interface Index {
   readonly engine: MiniSearch;
 }
 
+type LongTurn = () => Promise<unknown>;
+
 /** The most recently used comes first. */
 let indexes: Index[] = [];
 
 /** The best matches among the entries that `isVisible` accepts, best first. */
-export function rank(
+export async function rank(
   catalogs: readonly Catalog[],
   isVisible: (entry: Entry) => boolean,
   query: string,
   limit: number,
-): Entry[] {
+  longTurn: LongTurn,
+): Promise<Entry[]> {
   const index = indexOf(catalogs.filter(({ entries }) => entries.length > 0));
+  while (!fill(index)) await longTurn();
   const scores = new Map<Entry, number>();
-  for (const term of [...new Set(termsOf(query.slice(0, LONGEST_FIELD)))].slice(0, MOST_TERMS)) {
+  for (const term of [...new Set(termsOf(query))].slice(0, MOST_TERMS)) {
+    if (index.entries.length > SEARCHED_AT_ONCE) await longTurn();
     for (const [entry, score] of scoresOf(index, term, isVisible)) {
       // The square root makes a match of several words worth more than one word in every field.
       scores.set(entry, (scores.get(entry) ?? 0) + Math.sqrt(score));
@@ -81,8 +89,19 @@ function buildIndex(catalogs: readonly Catalog[]): Index {
     processTerm: (term) => term,
     searchOptions: { boost, bm25: BM25 },
   });
-  engine.addAll(entries.map((entry, id) => ({ id, ...fieldsOf(entry) })));
   return { catalogs, entries, engine };
+}
+
+/** Adds some of the entries that the index lacks, and tells whether it is complete. */
+function fill({ entries, engine }: Index): boolean {
+  for (let chars = 0; engine.documentCount < entries.length; ) {
+    if (chars > INDEXED_CHARS_AT_ONCE) return false;
+    const id = engine.documentCount;
+    const fields = fieldsOf(entries[id] as Entry);
+    engine.add({ id, ...fields });
+    chars += Object.values(fields).join().length;
+  }
+  return true;
 }
 
 /** One server's endless description must not hold up everyone's search. */

@@ -3,6 +3,7 @@
 import { join } from "node:path";
 import { expect, it } from "vitest";
 import { schemaFor } from "../../src/adapters/schema/providers.ts";
+import { rank } from "../../src/catalog/search.ts";
 import { ADMIN_KEY, serveProcess } from "../support/gateway.ts";
 import { testRack } from "../support/rack.ts";
 import { scratch } from "../support/scratch.ts";
@@ -83,4 +84,21 @@ it("does not copy a large definition into every place that refers to it", () => 
   const $defs = { wide: { type: "object", properties: named(10_000, () => ({ type: "string" })) } };
   const schema = { type: "object" as const, properties: named(200, () => ({ $ref: "#/$defs/wide" })), $defs };
   expect(JSON.stringify(schemaFor("gemini", schema)).length).toBeLessThan(JSON.stringify(schema).length * 6);
+});
+
+it("indexes many tools over several turns of the event loop, and finds the last", async () => {
+  const entries = list(1000, (at) => {
+    const inputSchema = { type: "object", properties: named(100, () => ({})) };
+    return { id: `s:t${at}`, server: "s", definition: { name: `t${at}`, description: `word${at}`, inputSchema } };
+  });
+  let turns = 0;
+  const found = await rank(
+    [{ entries } as never],
+    () => true,
+    "word999",
+    1,
+    async () => turns++,
+  );
+  expect(found).toEqual([entries[999]]);
+  expect(turns).toBeGreaterThan(2);
 });

@@ -21,6 +21,8 @@ const OPENS_KEY = /^[[{"#]/;
 const STEPS = { fault: 8, member: 8, memberOfMany: 60, written: 20, lookUp: 40, character: 1 / 4 };
 /** V8 keeps an object with more members as a table, which is slow to list. */
 const MANY_MEMBERS = 128;
+/** A larger table no longer fits the processor's cache. */
+const MANY_ITEMS = 100_000;
 /** The generated code's count of faults. */
 export const FAULT_COUNT = new Name("errors");
 
@@ -158,7 +160,7 @@ function firstDuplicate(items: unknown[]): [first: number, second: number] | und
     const first = seen.get(key);
     if (first !== undefined) return [first, at];
     seen.set(key, at);
-    spend(STEPS.lookUp);
+    spend(at < MANY_ITEMS ? STEPS.lookUp : 2 * STEPS.lookUp);
   }
   return undefined;
 }

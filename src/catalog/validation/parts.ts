@@ -27,7 +27,7 @@ const LARGE = 150;
 /** Code is measured in the subschemas and faults that it is written for. */
 const CODE_AT_ONCE = 50;
 const CODE_IN_TURN = 1000;
-const MOST_CODE_IN_PART = 4000;
+const MOST_CODE_IN_PART = 2500;
 const MOST_CODE_IN_SCHEMA = 100_000;
 const PART_OVERHEAD = 2;
 const STEPS_PER_PART = 12;
