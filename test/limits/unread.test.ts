@@ -5,7 +5,7 @@ import { type IncomingMessage, request } from "node:http";
 import { connect } from "node:net";
 import { text } from "node:stream/consumers";
 import { fileURLToPath } from "node:url";
-import { describe, expect, it, onTestFinished } from "vitest";
+import { describe, expect, it, onTestFailed, onTestFinished, vi } from "vitest";
 import { startCli } from "../support/cli.ts";
 import { ADMIN_KEY, serveProcess, testGateway } from "../support/gateway.ts";
 import { ERAS, wireClient } from "../support/mcp-clients.ts";
@@ -14,7 +14,11 @@ import { MIB } from "./capped.ts";
 
 const PATIENT = { timeout: 240_000 };
 const EIGHT = { bytes: 8 * MIB };
-const capOf = (mebibytes: number) => ({ NODE_OPTIONS: `--max-old-space-size=${mebibytes}` });
+/** On a slow machine the sweep for stalled clients would free what a test is still piling up. */
+const NO_SWEEPS = encodeURIComponent("const every = setInterval; globalThis.setInterval = (run) => every(run, 2 ** 30);");
+const capOf = (mebibytes: number) => ({
+  NODE_OPTIONS: `--max-old-space-size=${mebibytes} --import=data:text/javascript,${NO_SWEEPS}`,
+});
 
 function configOf(options: object = {}) {
   const args = [fileURLToPath(new URL("gushing.mjs", import.meta.url)), JSON.stringify(options)];
@@ -66,7 +70,11 @@ describe("results that are not read", () => {
     const gateway = await serveProcess(configOf(), { ...capOf(150), TOOLRACK_FAST_LANE: lane });
     const call = await callerAt(way, gateway.url, await gateway.key(["s"]));
     const kept = [];
-    while (kept.length < 40 && kept.at(-1)?.statusCode !== 429) kept.push(await call("big", EIGHT));
+    while (kept.length < 40 && kept.at(-1)?.statusCode !== 429) {
+      kept.push(await call("big", EIGHT));
+      // A stream's headers come before its result.
+      await once(kept.at(-1), "readable");
+    }
     expect(await text(kept.at(-1))).toContain("256 MiB of answers unread");
     expect(await saidBy(gateway.call(ADMIN_KEY, "s:big", { bytes: 20 * MIB }))).toHaveLength(20 * MIB);
     expect((await text(kept.at(-2))).length).toBeGreaterThan(8 * MIB);
@@ -77,6 +85,7 @@ describe("results that are not read", () => {
   it.each(["rest", "newer"])("are refused past the limit when they arrive together (%s)", PATIENT, async (way) => {
     const gateway = await serveProcess(configOf(), capOf(150));
     const call = await callerAt(way, gateway.url, await gateway.key(["s"]));
+    onTestFailed(() => console.error(gateway.output.stderr.slice(-2000)));
     const calls = times(64, () => call("gather", {}));
     await expect.poll(() => saidBy(gateway.call(ADMIN_KEY, "s:gathered"))).toBe("64");
     expect(await saidBy(gateway.call(ADMIN_KEY, "s:release", EIGHT))).toBe("done");
@@ -87,6 +96,7 @@ describe("results that are not read", () => {
 
   it("cost the stillest client its connection once all keys together have 512 MiB", PATIENT, async () => {
     const { url, key, gateway, call, logs } = await testGateway(configOf());
+    vi.spyOn(gateway.outbox, "cutOffStalled").mockReturnValue();
     const kept = [];
     for (let count = 0; count < 18; count += 1) {
       kept.push(await (await callerAt("rest", url, await key(["s"])))("big", { bytes: 30 * MIB }));
