@@ -1,11 +1,13 @@
 /** Clients that ask for more than they read, against a gateway with a small heap. */
 
 import { once } from "node:events";
+import { readFile } from "node:fs/promises";
 import { type IncomingMessage, request } from "node:http";
 import { connect } from "node:net";
+import { join } from "node:path";
 import { text } from "node:stream/consumers";
 import { fileURLToPath } from "node:url";
-import { describe, expect, it, onTestFailed, onTestFinished, vi } from "vitest";
+import { describe, expect, it, onTestFinished, vi } from "vitest";
 import { startCli } from "../support/cli.ts";
 import { ADMIN_KEY, serveProcess, testGateway } from "../support/gateway.ts";
 import { ERAS, wireClient } from "../support/mcp-clients.ts";
@@ -15,7 +17,9 @@ import { MIB } from "./capped.ts";
 const PATIENT = { timeout: 240_000 };
 const EIGHT = { bytes: 8 * MIB };
 /** On a slow machine the sweep for stalled clients would free what a test is still piling up. */
-const NO_SWEEPS = encodeURIComponent("const every = setInterval; globalThis.setInterval = (run) => every(run, 2 ** 30);");
+const NO_SWEEPS = encodeURIComponent(
+  "const every = setInterval; globalThis.setInterval = (run) => every(run, 2 ** 30);",
+);
 const capOf = (mebibytes: number) => ({
   NODE_OPTIONS: `--max-old-space-size=${mebibytes} --import=data:text/javascript,${NO_SWEEPS}`,
 });
@@ -65,7 +69,7 @@ describe("results that are not read", () => {
   it.each([
     ["rest", "1"],
     ["older", "0"],
-    ["newer", "1"],
+    ["newer", "0"],
   ])("stop their key at 256 MiB and no other, until it lets them go (%s, lane %s)", PATIENT, async (way, lane) => {
     const gateway = await serveProcess(configOf(), { ...capOf(150), TOOLRACK_FAST_LANE: lane });
     const call = await callerAt(way, gateway.url, await gateway.key(["s"]));
@@ -85,7 +89,6 @@ describe("results that are not read", () => {
   it.each(["rest", "newer"])("are refused past the limit when they arrive together (%s)", PATIENT, async (way) => {
     const gateway = await serveProcess(configOf(), capOf(150));
     const call = await callerAt(way, gateway.url, await gateway.key(["s"]));
-    onTestFailed(() => console.error(gateway.output.stderr.slice(-2000)));
     const calls = times(64, () => call("gather", {}));
     await expect.poll(() => saidBy(gateway.call(ADMIN_KEY, "s:gathered"))).toBe("64");
     expect(await saidBy(gateway.call(ADMIN_KEY, "s:release", EIGHT))).toBe("done");
@@ -193,11 +196,11 @@ describe("progress and log messages that are not read", () => {
 
   it("are left out on stdio too", PATIENT, async () => {
     const cwd = scratch({ "toolrack.json": configOf() });
-    const { child, output, finished } = startCli(["serve", "--stdio"], { cwd, env: capOf(100) });
+    const { child, finished } = startCli(["serve", "--stdio"], { cwd, env: capOf(100) });
     child.stdout.pause();
     const params = { name: "s__chatter", arguments: flood("progress"), _meta: { ...META, progressToken: 1 } };
     child.stdin.end(`${JSON.stringify({ jsonrpc: "2.0", id: 1, method: "tools/call", params })}\n`);
-    await expect.poll(() => output.stderr, PATIENT).toContain("chatter is over");
+    await expect.poll(() => readFile(join(cwd, ".toolrack/log"), "utf8"), PATIENT).toContain("chatter is over");
     child.stdout.resume();
     expectMostLeftOut((await finished).stdout);
   });

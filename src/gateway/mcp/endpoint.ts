@@ -61,8 +61,7 @@ export function mcpEndpoint(gateway: Gateway): McpEndpoint {
     if (!plain && isObject(body) && isList(String(body.method))) replyOf(c).pace?.watch();
     const started = plain && (await takeLane(c, caller, plain, session));
     if (started && !(started instanceof PendingCall)) return started;
-    // Should the SDK never take it up, nobody else would end it.
-    if (started) onClosed(c, () => started.isTakenUp || started.cancel());
+    if (started) cancelUnlessTakenUp(c, started);
     return session ? post(c, caller, body, { session, started }) : serveModern(gateway, c, caller, body, started);
   };
 
@@ -105,6 +104,14 @@ function countReads({ admission }: Gateway, c: RequestContext, body: unknown): v
     isObject(message) && "id" in message && typeof message.method === "string" && !CALLS.has(message.method);
   const reads = (Array.isArray(body) ? body : [body]).filter(isRead).length;
   if (reads > 0) admission.countReads(c.get("identity"), reads);
+}
+
+/**
+ * Should the SDK never take it up, nobody else would end it. As a closure in the route, this would keep the lane's
+ * answer on the heap for as long as the request is open.
+ */
+function cancelUnlessTakenUp(c: RequestContext, call: PendingCall): void {
+  onClosed(c, () => call.isTakenUp || call.cancel());
 }
 
 function keptSessions({ keys, draining }: Gateway): Sessions {

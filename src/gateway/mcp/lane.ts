@@ -70,7 +70,6 @@ export async function takeLane(
     if (!isObject(result.structuredContent) || rootType.type !== "object") return pending;
   }
   if (!session && result._meta !== undefined) return pending;
-  pending.forget();
   const text = session ? jsonOf(result) : jsonOf(result).slice(0, -1) + STAMP;
   return jsonResponse(`{"jsonrpc":"2.0","id":${id},"result":${text}}`);
 }

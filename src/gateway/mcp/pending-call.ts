@@ -103,11 +103,6 @@ export class PendingCall {
     return event;
   }
 
-  /** For a result that was sent after a `peek`. Old tables of calls under way may keep this object for a while. */
-  forget(): void {
-    this.#events.length = 0;
-  }
-
   #notice(kind: "progress" | "log", params: JsonObject): void {
     if (this.#events.length >= MAX_UNREAD_EVENTS) return;
     const chars = stringifyJson(params).length;
