@@ -89,7 +89,7 @@ describe("two projects that share a home", SLOW, () => {
     await expect.poll(tools).toEqual(["ownerless", "long", "recent"]);
     await expect.poll(() => first.output.stderr).toContain("toolrack store claim");
 
-    expect((await run(short, "store", "claim")).stdout).toContain("0 keys and 1 audit row");
+    expect((await run(short, "store", "claim")).stdout).toContain("0 keys and 2 audit rows");
     await serve(CONFIG, short);
     await expect.poll(tools).toEqual(["long", "recent"]);
   });
