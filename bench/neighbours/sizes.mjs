@@ -1,6 +1,6 @@
 // Ordinary work at its usual size and at ten times that. Each piece of work is done several times, by number.
 import { CALL, callBody } from "./caller.mjs";
-import { localServer, manyTools, remoteServers, repeated, wideSchema } from "./shapes.mjs";
+import { localServer, manyTools, remoteServers, wideSchema } from "./shapes.mjs";
 
 export const REPEATS = 3;
 
@@ -10,6 +10,13 @@ async function unlisted(toolsOf) {
   const { url, close } = await remoteServers((path) => lists[path.slice(1)]);
   const servers = lists.map((_, number) => [`s${number}`, { url: `${url}/${number}`, start: "lazy" }]);
   return { servers: Object.fromEntries(servers), close };
+}
+
+function listOf(item) {
+  return (size, folder) => {
+    const body = callBody("paths:run", JSON.stringify({ paths: Array.from({ length: size }, (_, at) => item(at)) }));
+    return { servers: { paths: localServer(folder, "paths") }, request: () => [CALL, body] };
+  };
 }
 
 /** `prepare` gives the `servers`, the `request` for a number, and the fewest bytes that a whole answer has. */
@@ -22,14 +29,8 @@ export const SIZES = {
       request: (number) => [CALL, callBody(`s${number}:run`, '{"p1":"x"}')],
     }),
   },
-  argument: {
-    usual: 50_000,
-    unit: "strings",
-    prepare(size, folder) {
-      const body = callBody("paths:run", `{"paths":[${repeated('"/srv/app/notes.md"', size)}]}`);
-      return { servers: { paths: localServer(folder, "paths") }, request: () => [CALL, body] };
-    },
-  },
+  argument: { usual: 40_000, unit: "strings", prepare: listOf((index) => `record number ${index}`) },
+  paths: { usual: 1000, unit: "paths", prepare: listOf((index) => `/srv/app/${index}.md`) },
   list: {
     usual: 1000,
     unit: "tools",
