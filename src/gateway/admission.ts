@@ -4,7 +4,7 @@ import { Pace } from "../upstream/pace.ts";
 import type { Identity } from "./context.ts";
 import { StoreBreaker } from "./store-breaker.ts";
 
-/** Each is set well above real use, and refused quickly. docs/reference/gateway.md states them. */
+/** Each is set well above real use, and refused quickly. docs/reference/limits.md states them. */
 export const LIMITS = {
   bodyBytes: 32 * 1024 * 1024,
   /** Above the limit on arguments, so that a call is refused by the pipeline, which records it. */

@@ -1,4 +1,4 @@
-/** The limits in docs/reference/gateway.md and docs/reference/mcp.md. */
+/** The limits in docs/reference/limits.md that concern requests and sessions. */
 
 import { once } from "node:events";
 import { type ClientRequest, request } from "node:http";

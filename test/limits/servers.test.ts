@@ -1,4 +1,4 @@
-/** The limits in docs/reference/servers.md. */
+/** The limits in docs/reference/limits.md that concern servers. */
 
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
