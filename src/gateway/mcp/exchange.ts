@@ -122,6 +122,7 @@ const OUTCOME_KEPT_MS = 60_000;
 /** For the arguments, questions and results of calls that wait for their client. Each counts `PARKED_COST` more. */
 const PARKED_LIMITS = { bytesPerKey: 48 * 2 ** 20, bytes: 96 * 2 ** 20, bytesAssured: 256 * 1024 };
 const PARKED_COST = 32 * 1024;
+const OVER = AbortSignal.abort();
 const OWN_SECRET = newStateSecret();
 
 /** A newer server's own state, or the ticket of a call that waits at an older one. */
@@ -136,7 +137,7 @@ export interface Waiting {
 }
 
 interface Parked {
-  readonly call: Waiting;
+  call: Waiting;
   /** Gives back the room that it took. */
   leave(): void;
 }
@@ -214,7 +215,12 @@ function expireAfterOutcome(pending: PendingCall, ticket: string): void {
   if (known) return void Object.assign(known, { latest: ticket });
   const own = { latest: ticket };
   tickets.set(pending, own);
-  pending.settled.then(() => setTimeout(() => remove(own.latest), OUTCOME_KEPT_MS).unref());
+  pending.settled.then(() => {
+    // An aborted signal's reason has a stack, whose frames keep the server's answer even where that was dropped.
+    const found = waiting.get(own.latest);
+    if (found) found.call = { pending, open: { question: found.call.open.question, signal: OVER, answer: () => {} } };
+    setTimeout(() => remove(own.latest), OUTCOME_KEPT_MS).unref();
+  });
 }
 
 function remove(ticket: string): Waiting | undefined {

@@ -116,7 +116,10 @@ export class PendingCall {
     if (this.mayKeep?.(content) !== false) return void this.#add(outcome);
     const message =
       "The request has run, but its result was dropped, since too much is kept for this caller's unanswered requests for input. Answer those first.";
-    this.#add({ kind: "error", error: new ToolrackError("too_large", message) });
+    const error = new ToolrackError("too_large", message);
+    // Until it is replaced, a stack keeps the functions of its frames, and through them what was to be dropped.
+    error.stack = message;
+    this.#add({ kind: "error", error });
   }
 
   #add(event: PendingEvent): void {
