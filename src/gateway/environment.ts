@@ -12,6 +12,7 @@ import type { Grant, Principal } from "../policy/grant.ts";
 import { grantAtGateway, grantOfKey, keptToServers, principalOfKey } from "../policy/grant.ts";
 import { mayReach } from "../policy/policy.ts";
 import { type Arrival, traceContextIn } from "../telemetry/spans.ts";
+import { THIS_LOOP } from "../upstream/pace.ts";
 import { LIMITS } from "./admission.ts";
 import { openApproval } from "./approvals.ts";
 import { NOT_ENDED } from "./audit/lasting.ts";
@@ -127,6 +128,8 @@ class RequestEnvironment implements GatewayEnvironment {
   }
 }
 
+const SMALL_CALL_BYTES = 64 * 1024;
+
 const grants = new WeakMap<Identity, { config: Config; grant: Grant }>();
 
 function grantFor(identity: Identity, config: Config, agent: string | undefined): Grant {
@@ -156,6 +159,8 @@ export function recordCall({ audit, counts, runtime }: Gateway, origin: Origin, 
     call.isAllowed ? call.durationMs / 1000 : undefined,
   );
   const row = rowOf(runtime, origin, call);
+  if (call.outcome === "ok" && row.argumentBytes + row.resultBytes < SMALL_CALL_BYTES)
+    THIS_LOOP.hasServedSmallCall = true;
   const replaces = call.id === undefined ? undefined : audit.lasting.end(call.id);
   audit.add(replaces ? { ...row, replaces } : row);
 }

@@ -47,6 +47,10 @@ export class LineSplitter {
     if (start < chunk.length) this.#keep(chunk.subarray(start));
   }
 
+  get unfinishedBytes(): number {
+    return this.#bytes;
+  }
+
   /** Hands over the unfinished line, if there is one. */
   flush(): void {
     if (this.#bytes === 0) return;

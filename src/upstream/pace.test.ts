@@ -22,6 +22,7 @@ it.each([1, 20])("leaves over half of the loop to the rest while %i heavy users 
     const pace = new Pace(loop);
     for (let step = 0; step < 30; step++) {
       await pace.turn();
+      loop.hasServedSmallCall = true;
       work(pace, 100);
     }
   });
@@ -29,7 +30,21 @@ it.each([1, 20])("leaves over half of the loop to the rest while %i heavy users 
   await Promise.all(users);
   expect(workedMs).toBe(count * 3000);
   expect(workedMs / performance.now()).toBeLessThan(0.5);
-  expect(workedMs / performance.now()).toBeGreaterThan(0.3);
+  expect(workedMs / performance.now()).toBeGreaterThan(0.15);
+});
+
+it("gives a heavy user nearly all of a loop that nobody else wants", async () => {
+  const pace = new Pace(new Loop());
+  const user = (async () => {
+    for (let step = 0; step < 30; step++) {
+      await pace.turn();
+      work(pace, 100);
+    }
+  })();
+  await vi.runAllTimersAsync();
+  await user;
+  expect(workedMs / performance.now()).toBeGreaterThan(0.85);
+  expect(workedMs / performance.now()).toBeLessThan(0.95);
 });
 
 it("does not slow the few long steps of one large call", () => {

@@ -1,14 +1,14 @@
 /**
- * Shares the event loop. Whoever has used it for long steps waits before the next one, so that all heavy users
- * together take about a third of it. The margin to a half is for what cannot be measured, such as collecting garbage.
+ * Shares the event loop. Whoever has used it for long steps waits before the next one. While others make small calls,
+ * all heavy users together take about a fifth of it: the margin to a half is for what cannot be measured, such as
+ * collecting garbage and the system's own work. Otherwise they only leave gaps, in which a newcomer is served.
  */
 
-/** A shorter step is the ordinary price of a call, and is not counted. */
-const LONG_STEP_MS = 1;
-/** Each millisecond of a long step books this many of the loop. */
-const BOOKED_PER_MS = 3;
-/** The work that a quiet loop takes without a pause, so that one large call is not slowed. */
-const BURST_MS = 300;
+/** How much of the loop a millisecond of work books, and how far the booking may run ahead without a pause. */
+const SHARED = { bookedPerMs: 5, aheadMs: 300 };
+const ALONE = { bookedPerMs: 1.1, aheadMs: 50 };
+/** The loop counts as shared for this long after a small call. */
+const SHARED_FOR_MS = 1000;
 /** A user is light until its long steps come to this much, of which a tenth of the passing time is forgiven. */
 const LIGHT_MS = 30;
 const FORGIVEN_PER_MS = 0.1;
@@ -18,6 +18,9 @@ export class Loop {
   bookedUntil = 0;
   /** Measurements may overlap, and no moment is counted twice. */
   countedUntil = 0;
+  /** Set by each small call. It is cheaper than reading the clock. */
+  hasServedSmallCall = false;
+  #sharedUntil = 0;
   /** Users take turns in this order, however many steps each has waiting. */
   readonly #waiting = new Map<Pace, (() => void)[]>();
 
@@ -30,7 +33,7 @@ export class Loop {
   }
 
   book(from: number, ms: number): void {
-    this.bookedUntil = Math.max(this.bookedUntil, from) + ms * BOOKED_PER_MS;
+    this.bookedUntil = Math.max(this.bookedUntil, from) + ms * this.#terms.bookedPerMs;
   }
 
   has(user: Pace): boolean {
@@ -38,7 +41,13 @@ export class Loop {
   }
 
   get restMs(): number {
-    return this.bookedUntil - BURST_MS * BOOKED_PER_MS - performance.now();
+    return this.bookedUntil - this.#terms.aheadMs - performance.now();
+  }
+
+  get #terms(): typeof SHARED {
+    const now = performance.now();
+    if (this.hasServedSmallCall) [this.#sharedUntil, this.hasServedSmallCall] = [now + SHARED_FOR_MS, false];
+    return now < this.#sharedUntil ? SHARED : ALONE;
   }
 
   readonly #startNext = (): void => {
@@ -52,7 +61,7 @@ export class Loop {
   };
 }
 
-const THIS_LOOP = new Loop();
+export const THIS_LOOP = new Loop();
 
 /** One user of the event loop: a key or a server. */
 export class Pace {
@@ -112,7 +121,6 @@ export class Pace {
   #countSince(start: number): void {
     const loop = this.#loop;
     const now = performance.now();
-    if (now - start < LONG_STEP_MS) return;
     const from = Math.max(start, loop.countedUntil);
     loop.book(from, now - from);
     loop.countedUntil = now;

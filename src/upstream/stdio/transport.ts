@@ -107,7 +107,8 @@ export class StdioLink extends Link {
 
   #read(pipe: Readable | null, lines: LineSplitter, throttle: Throttle): void {
     pipe?.on("data", (chunk: Buffer) => {
-      if (chunk.length >= LARGE_CHUNK_BYTES) throttle.charge(chunk.length * PRICE.byte);
+      // Many small answers in one chunk are ordinary work, and only a long line is charged by its bytes.
+      if (lines.unfinishedBytes >= LARGE_CHUNK_BYTES) throttle.charge(chunk.length * PRICE.byte);
       lines.write(chunk);
       const resting = throttle.rest();
       // What a process printed before it ended is wanted at once.
@@ -118,7 +119,7 @@ export class StdioLink extends Link {
   }
 
   #note(stream: "stdout" | "stderr", line: string | LongLine): void {
-    this.#throttles[stream].charge(PRICE.line);
+    this.#throttles[stream].charge(PRICE.line + (typeof line === "string" ? line.length * PRICE.byte : 0));
     this.#chatter.add(stream, line);
   }
 
