@@ -6,7 +6,6 @@ import { watchConfig, watchFiles } from "../config/watch.ts";
 import { messageOf } from "../errors/index.ts";
 import type { Gateway } from "../gateway/context.ts";
 import { findAdminKey } from "../gateway/keys/admin-key.ts";
-import { Pace } from "../upstream/pace.ts";
 
 /** Reloads when the config or a file that it refers to changes, and on SIGHUP. Returns the function that stops it. */
 export function reloadOnEdit(runtime: Runtime, reload: (config: Config) => Promise<void>): () => void {
@@ -16,13 +15,11 @@ export function reloadOnEdit(runtime: Runtime, reload: (config: Config) => Promi
     runtime.reloadError = messageOf(error);
     runtime.log.error({ cause: runtime.reloadError }, "the edited config is broken; the last good one still serves");
   };
-  const pace = new Pace();
   let queue = Promise.resolve();
   // In turn, so that an older config whose middleware loads slowly cannot replace a newer one.
   const onConfig = (config: Config): void => {
     const takeOn = async (): Promise<void> => {
       await loadMiddleware(config);
-      await pace.longTurn();
       reload(config).catch(onBroken);
       runtime.log.info({ path }, "reloaded the config");
     };

@@ -20,6 +20,8 @@ const SUBSCRIPTION_LIMITS = { bytesPerKey: 8 * 2 ** 20, bytes: 32 * 2 ** 20, byt
 const SUBSCRIPTION_COST = 1024;
 /** After a notification, the next ones wait so long, and those that say the same become one. */
 const PAUSE_MS = 250;
+/** With many clients the pause grows, so that a run of changes costs all of them together no more. */
+const PAUSE_MS_PER_WATCH = 0.75;
 const TOOLS_CHANGED = "notifications/tools/list_changed";
 const UPDATED = "notifications/resources/updated";
 const LIST_CHANGES = ["notifications/resources/list_changed", "notifications/prompts/list_changed"];
@@ -158,7 +160,8 @@ export class Watch {
   }
 
   readonly #tellOwed = (): void => {
-    this.#pause = this.#owed.size > 0 ? setTimeout(this.#tellOwed, PAUSE_MS).unref() : undefined;
+    const pauseMs = Math.max(PAUSE_MS, this.#caller.runtime.servers.listenerCount("reload") * PAUSE_MS_PER_WATCH);
+    this.#pause = this.#owed.size > 0 ? setTimeout(this.#tellOwed, pauseMs).unref() : undefined;
     for (const [subject, { method, params }] of this.#owed) {
       if (!this.#tell(method, params)) return;
       this.#owed.delete(subject);
