@@ -1,7 +1,8 @@
 /** A broken server costs only itself. */
 
 import { fileURLToPath } from "node:url";
-import { describe, expect, it } from "vitest";
+import { describe, expect, it, onTestFinished, vi } from "vitest";
+import { Throttle } from "../../src/upstream/throttle.ts";
 import { ADMIN_KEY, serveProcess, testGateway } from "../support/gateway.ts";
 import { testRack } from "../support/rack.ts";
 import { lavish } from "./capped.ts";
@@ -63,6 +64,21 @@ describe("floods", PATIENT, () => {
     const { call } = await serveCapped({ good: lavish(), bad: broken({ restless: true }) });
     expect((await call(ADMIN_KEY, "bad:flood", { stream, line, most: 20_000 })).status).toBe(200);
     for (let count = 0; count < 200; count += 1) expect((await call(ADMIN_KEY, "good:measure")).status).toBe(200);
+  });
+
+  it.each(["stdout", "stderr"])("reads no more of a flooded %s while its server has to wait", async (stream) => {
+    const { view } = await testRack({ servers: { good: broken(), bad: broken() } });
+    for (const server of ["good", "bad"]) await view.call(`${server}:echo`);
+    const { rest } = Throttle.prototype;
+    let waits = 0;
+    const forEver = vi.spyOn(Throttle.prototype, "rest").mockImplementation(function () {
+      return rest.call(this) && new Promise(() => void waits++);
+    });
+    onTestFinished(() => forEver.mockRestore());
+    view.call("bad:flood", { stream, line: "y", most: 20_000 }).catch(() => {});
+    await expect.poll(() => waits).toBeGreaterThan(0);
+    for (let count = 0; count < 20; count += 1) await view.call("good:echo");
+    expect(waits).toBe(1);
   });
 });
 

@@ -7,7 +7,8 @@ import { connect } from "node:net";
 import { join } from "node:path";
 import { text } from "node:stream/consumers";
 import { fileURLToPath } from "node:url";
-import { describe, expect, it, onTestFinished, vi } from "vitest";
+import { describe, expect, it, onTestFinished } from "vitest";
+import { UNREAD_LIMITS } from "../../src/gateway/http/outbox.ts";
 import { startCli } from "../support/cli.ts";
 import { ADMIN_KEY, serveProcess, testGateway } from "../support/gateway.ts";
 import { ERAS, wireClient } from "../support/mcp-clients.ts";
@@ -28,6 +29,14 @@ function configOf(options: object = {}) {
   const args = [fileURLToPath(new URL("gushing.mjs", import.meta.url)), JSON.stringify(options)];
   const server = { command: process.execPath, args, isolation: "shared", timeout_seconds: 240 };
   return { max_output_chars: 0, servers: { s: server } };
+}
+
+/** In this process, with limits that a few answers reach. Only the test sweeps for stalled clients. */
+async function smallGateway(limits: object = {}, options?: object) {
+  const usual = { ...UNREAD_LIMITS };
+  Object.assign(UNREAD_LIMITS, { stallSeconds: 3600, ...limits });
+  onTestFinished(() => void Object.assign(UNREAD_LIMITS, usual));
+  return testGateway(configOf(options));
 }
 
 /** Resolves at the headers, and reads nothing more unless the test does. */
@@ -87,49 +96,53 @@ describe("results that are not read", () => {
   });
 
   it.each(["rest", "newer"])("are refused past the limit when they arrive together (%s)", PATIENT, async (way) => {
-    const gateway = await serveProcess(configOf(), capOf(150));
+    const gateway = await smallGateway({ bytesPerKey: 16 * MIB });
     const call = await callerAt(way, gateway.url, await gateway.key(["s"]));
-    const calls = times(64, () => call("gather", {}));
-    await expect.poll(() => saidBy(gateway.call(ADMIN_KEY, "s:gathered"))).toBe("64");
+    const calls = times(5, () => call("gather", {}));
+    await expect.poll(() => saidBy(gateway.call(ADMIN_KEY, "s:gathered"))).toBe("5");
     expect(await saidBy(gateway.call(ADMIN_KEY, "s:release", EIGHT))).toBe("done");
     const short = (await Promise.all(calls)).filter(({ headers }) => Number(headers["content-length"]) < MIB);
     expect(short.length).toBeGreaterThan(0);
+    expect(gateway.logs).not.toContainEqual(expect.objectContaining({ cause: "its key has too much unread" }));
     for (const response of short) expect(await text(response)).toContain("has run, but its result was dropped");
   });
 
-  it("cost the stillest client its connection once all keys together have 512 MiB", PATIENT, async () => {
-    const { url, key, gateway, call, logs } = await testGateway(configOf());
-    vi.spyOn(gateway.outbox, "cutOffStalled").mockReturnValue();
+  it("cost the stillest client its connection once all keys together are at their limit", PATIENT, async () => {
+    const { url, key, gateway, call, logs } = await smallGateway({ bytes: 30 * MIB });
     const kept = [];
-    for (let count = 0; count < 18; count += 1) {
-      kept.push(await (await callerAt("rest", url, await key(["s"])))("big", { bytes: 30 * MIB }));
-      expect(gateway.outbox.unreadBytes).toBeLessThanOrEqual(512 * MIB);
+    for (let count = 0; count < 4; count += 1) {
+      kept.push(await (await callerAt("rest", url, await key(["s"])))("big", EIGHT));
+      expect(gateway.outbox.unreadBytes).toBeLessThanOrEqual(30 * MIB);
     }
     expect(logs).toContainEqual(expect.objectContaining({ cause: "too much is unread in all" }));
     await expect(text(kept[0])).rejects.toThrow();
-    expect(await saidBy(call(ADMIN_KEY, "s:big", { bytes: 20 * MIB }))).toHaveLength(20 * MIB);
+    expect(await saidBy(call(ADMIN_KEY, "s:big", EIGHT))).toHaveLength(8 * MIB);
   });
 
   it("are let go when their client has stalled, and a quiet stream stays open", async () => {
-    const { url, gateway } = await testGateway(configOf());
+    const { url, gateway, logs, call } = await smallGateway();
     const stream = await unread(`${url}/mcp`, (await wireClient("older", `${url}/mcp`, ADMIN_KEY)).headers);
-    const response = await (await callerAt("rest", url, ADMIN_KEY))("big", { bytes: 30 * MIB });
-    gateway.outbox.cutOffStalled(3600);
-    expect(gateway.outbox.unreadBytes).toBeGreaterThan(30 * MIB);
-    gateway.outbox.cutOffStalled(0);
+    const response = await (await callerAt("rest", url, ADMIN_KEY))("big", EIGHT);
+    gateway.outbox.cutOffStalled();
+    expect(gateway.outbox.unreadBytes).toBeGreaterThan(8 * MIB);
+    // The gateway's own sweep finds it.
+    Object.assign(UNREAD_LIMITS, { stallSeconds: 0 });
+    await expect.poll(() => logs).toContainEqual(expect.objectContaining({ cause: "it read nothing for 0 s" }));
+    Object.assign(UNREAD_LIMITS, { stallSeconds: 3600 });
     expect(gateway.outbox.unreadBytes).toBe(0);
     await expect(text(response)).rejects.toThrow();
-    await expect.poll(() => gateway.admission.openRequests).toBe(1);
-    expect(stream.destroyed).toBe(false);
+    await call(ADMIN_KEY, "s:change");
+    for await (const event of stream) if (String(event).includes("tools/list_changed")) return;
+    expect.unreachable("the quiet stream was ended");
   });
 
   it("count lists too", PATIENT, async () => {
-    const gateway = await serveProcess(configOf({ tools: 1000, description: 8000 }), capOf(150));
+    const gateway = await smallGateway({ bytesPerKey: 16 * MIB }, { tools: 1000, description: 8000 });
     const headers = { authorization: `Bearer ${await gateway.key(["s"])}` };
     const list = () => unread(`${gateway.url}/mcp-rest/tools/list?wait=true`, headers);
     let response = await list();
-    for (let count = 0; count < 40 && response.statusCode === 200; count += 1) response = await list();
-    expect(await text(response)).toContain("256 MiB of answers unread");
+    for (let count = 0; count < 10 && response.statusCode === 200; count += 1) response = await list();
+    expect(await text(response)).toContain("16 MiB of answers unread");
     expect((await gateway.list(ADMIN_KEY)).length).toBeGreaterThan(1000);
   });
 });
@@ -145,12 +158,12 @@ describe("pipelined requests", () => {
   }
 
   it("run one at a time, and leave nothing behind when their connection closes", async () => {
-    const { url, gateway } = await testGateway(configOf());
+    const { url, gateway } = await smallGateway();
     const socket = pipelined(
       url,
-      times(100, () => ({ tool: "s:big", arguments: { bytes: 30 * MIB } })),
+      times(100, () => ({ tool: "s:big", arguments: EIGHT })),
     );
-    await expect.poll(() => gateway.outbox.unreadBytes).toBeGreaterThan(30 * MIB);
+    await expect.poll(() => gateway.outbox.unreadBytes).toBeGreaterThan(8 * MIB);
     expect([gateway.admission.openRequests, gateway.admission.callsInFlight]).toEqual([1, 0]);
     socket.destroy();
     await expect.poll(() => [gateway.outbox.unreadBytes, gateway.admission.openRequests]).toEqual([0, 0]);
@@ -173,10 +186,10 @@ describe("pipelined requests", () => {
 });
 
 describe("progress and log messages that are not read", () => {
-  const flood = (kind: string) => ({ kind, times: 300, bytes: MIB / 2 });
+  const flood = (kind: string) => ({ kind, times: 80, bytes: MIB / 2 });
   const expectMostLeftOut = (stream: string) => {
     expect(stream).toContain("xxxx");
-    expect(stream.length).toBeLessThan(40 * MIB);
+    expect(stream.length).toBeLessThan(20 * MIB);
     expect(stream.slice(-1000)).toContain('"done"');
   };
 
@@ -212,7 +225,7 @@ describe("what is kept between requests", () => {
     const { send } = await wireClient("newer", `${gateway.url}/mcp`, await gateway.key(["s"]), { elicitation: {} });
     const params = { name: "s__gather", arguments: { ask: true } };
     const states = [];
-    for (let count = 0; count < 30; count += 1) {
+    for (let count = 0; count < 7; count += 1) {
       states.push((await send("tools/call", params)).json.result.requestState);
       await gateway.call(ADMIN_KEY, "s:release", EIGHT);
     }
