@@ -1,7 +1,8 @@
 import type { ServerConfig } from "../config/model.ts";
 import { ToolrackError } from "../errors/index.ts";
+import { areSameTools } from "../upstream/lists.ts";
 import type { Supervisor } from "../upstream/supervisor.ts";
-import { areSameTools, type Profile } from "../upstream/tool-keeper.ts";
+import type { Profile } from "../upstream/tool-keeper.ts";
 
 export interface InstanceContext {
   /** `profile` stands in for the new instance until it runs. */

@@ -1,5 +1,6 @@
 /** Reads a server's paged lists, and bounds the memory that they take while they arrive and afterwards. */
 
+import { asServed, type ToolDefinition } from "../catalog/definition.ts";
 import { ToolrackError } from "../errors/index.ts";
 import type { Logger } from "../log/logger.ts";
 import type { Connection } from "./connection.ts";
@@ -81,6 +82,17 @@ export async function readPages(
   }
 }
 
+type Tools = readonly ToolDefinition[];
+
+/** Both as they were served and as they are shown, since another config may hide other secrets. */
+export function areSameTools(some: Tools, others: Tools): boolean {
+  const spelled = (tool: ToolDefinition): string =>
+    JSON.stringify(asServed(tool) === tool ? tool : [asServed(tool), tool]);
+  const isSame = (one: ToolDefinition, other: ToolDefinition | undefined): boolean =>
+    one === other || (!!other && spelled(one) === spelled(other));
+  return some.length === others.length && some.every((one, index) => isSame(one, others[index]));
+}
+
 interface Kept {
   readonly server: string;
   readonly bytes: number;
@@ -88,26 +100,34 @@ interface Kept {
 }
 
 /** For the whole process, as its heap is. Instances that have the same list count it once. */
-const kept = new Map<readonly unknown[], Kept>();
+const kept = new Map<Tools, Kept>();
 
 /** One instance's share of the memory for tool lists. */
 export class ListShare {
   readonly #server: string;
-  #list: readonly unknown[] | undefined;
+  #list: Tools | undefined;
 
   constructor(server: string) {
     this.#server = server;
   }
 
-  /** Takes the place of the earlier list. Throws, and keeps that one, where there is no room. */
-  keep(list: readonly unknown[]): void {
-    if (list === this.#list) return;
-    const entry = kept.get(list) ?? (list.length > 0 ? this.#admit(weightOf(list)) : undefined);
+  /**
+   * Takes the place of the earlier list. Throws, and keeps that one, where there is no room. Returns the list to use,
+   * which is another instance's if that is equal.
+   */
+  keep(given: Tools): Tools {
+    if (given === this.#list) return given;
+    const bytes = kept.get(given)?.bytes ?? weightOf(given);
+    const isEqual = ([other, entry]: [Tools, Kept]): boolean =>
+      entry.server === this.#server && entry.bytes === bytes && areSameTools(given, other);
+    const list = kept.has(given) ? given : ([...kept].find(isEqual)?.[0] ?? given);
+    const entry = kept.get(list) ?? (list.length > 0 ? this.#admit(bytes) : undefined);
     this.release();
-    if (!entry) return;
+    if (!entry) return list;
     entry.holders += 1;
     kept.set(list, entry);
     this.#list = list;
+    return list;
   }
 
   release(): void {

@@ -1,11 +1,11 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { asServed, asShown, readDefinition, type ToolDefinition } from "../catalog/definition.ts";
+import { asShown, readDefinition, type ToolDefinition } from "../catalog/definition.ts";
 import type { ServerConfig } from "../config/model.ts";
 import { messageOf } from "../errors/index.ts";
 import { isObject } from "../json/value.ts";
 import type { Connection } from "./connection.ts";
 import type { LinkContext } from "./link.ts";
-import { ListShare, readPages } from "./lists.ts";
+import { areSameTools, ListShare, readPages } from "./lists.ts";
 import { Pace } from "./pace.ts";
 import { type MirroredParam, mirroredParams } from "./param-headers.ts";
 import { METHOD_NOT_FOUND, ServerError } from "./requests.ts";
@@ -60,8 +60,7 @@ export class ToolKeeper {
     this.#share = new ListShare(server.config.name);
     const profile = context.profile ?? context.cache?.read();
     try {
-      if (profile) this.#share.keep(profile.definitions);
-      this.remembered = profile;
+      this.remembered = profile && { ...profile, definitions: this.#share.keep(profile.definitions) };
     } catch (error) {
       context.log.warn({ cause: messageOf(error) }, "cannot use the cached tools");
     }
@@ -94,8 +93,8 @@ export class ToolKeeper {
     const tools = await listTools(connection, this.#server.config, this.#context, this.#pace);
     const known = this.list.definitions;
     const definitions = this.#pace.run(() => areSameTools(tools.definitions, known)) ? known : tools.definitions;
-    if (this.#server.state !== "closed" && connection.lostBecause === undefined) this.#share.keep(definitions);
-    return { ...tools, definitions };
+    const isWanted = this.#server.state !== "closed" && connection.lostBecause === undefined;
+    return { ...tools, definitions: isWanted ? this.#share.keep(definitions) : definitions };
   }
 
   close(): void {
@@ -148,12 +147,6 @@ export interface ToolList {
 }
 
 export const NO_TOOLS: ToolList = { definitions: [], mirrored: new Map() };
-
-export function areSameTools(some: readonly ToolDefinition[], others: readonly ToolDefinition[]): boolean {
-  const isSame = (one: ToolDefinition, other: ToolDefinition | undefined): boolean =>
-    one === other || (!!other && JSON.stringify(asServed(one)) === JSON.stringify(asServed(other)));
-  return some.length === others.length && some.every((one, index) => isSame(one, others[index]));
-}
 
 /** A server's usable tools, each once. A bad one is named in the log and left out. */
 async function listTools(
