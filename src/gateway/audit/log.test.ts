@@ -137,3 +137,21 @@ it("keeps the trail through a start with the clock a year ahead, and logs what i
   expect(await ids()).toEqual([4, 3, 2]);
   expect(logs).toMatchObject([{ rows: 1, message: "Deleted audit rows past their retention" }]);
 });
+
+it("goes on pruning across restarts while no call adds a row", async () => {
+  const { store, audit, add, ids } = await open();
+  add();
+  await audit.close();
+  vi.useFakeTimers({ toFake: ["Date", "performance"], now: Date.now() + 1 });
+  onTestFinished(() => void vi.useRealTimers());
+  const left = [];
+  for (let run = 0; run < 5; run += 1) {
+    const log = createLogger(() => {});
+    const idle = new AuditLog({ store, log, settings: () => ({ arguments: [], retentionDays: 1 }) });
+    vi.advanceTimersByTime(5 * 3_600_000);
+    await idle.prune();
+    await idle.close();
+    left.push((await ids()).length);
+  }
+  expect(left).toEqual([1, 1, 1, 1, 0]);
+});

@@ -15,6 +15,8 @@ const PRUNE_EVERY_MS = 10 * 60_000;
 const ROWS_PER_PRUNE = 1000;
 const CATCH_UP_SPEED = 2;
 const DAY_MS = 86_400_000;
+/** The entry of the store that has the time by which rows were last pruned. */
+const PRUNED_AT = "audit-pruned-at";
 
 export interface AuditLogOptions {
   readonly store: Store;
@@ -31,7 +33,7 @@ export class AuditLog {
   readonly #queue: AuditRow[] = [];
   readonly #pruneTimers: NodeJS.Timeout[];
   readonly #startedAt = performance.now();
-  /** The time of the last row of an earlier run, or else of this start. */
+  /** The time of the last row or pruning of an earlier run, or else of this start. */
   #lastKnownTime: Promise<number> | undefined;
   #queuedText = 0;
   #dropped = 0;
@@ -135,7 +137,8 @@ export class AuditLog {
 
   async #deleteOld(): Promise<void> {
     const { store, settings, log } = this.#options;
-    const cutoff = Math.floor((await this.#believedTime()) - settings().retentionDays * DAY_MS);
+    const now = Math.floor(await this.#believedTime());
+    const cutoff = Math.floor(now - settings().retentionDays * DAY_MS);
     await this.#claimOwnerless(cutoff);
     let rows = 0;
     try {
@@ -143,6 +146,8 @@ export class AuditLog {
         deleted = await store.audit.prune(cutoff, ROWS_PER_PRUNE);
         rows += deleted;
       }
+      // Without it, a gateway that gets no calls would count from the same row after each restart.
+      if (!this.#closed) await store.secrets.update(PRUNED_AT, async () => String(now));
     } finally {
       if (rows > 0)
         log.info({ rows, before: new Date(cutoff).toISOString() }, "Deleted audit rows past their retention");
@@ -157,8 +162,9 @@ export class AuditLog {
 
   #readLastKnownTime(): Promise<number> {
     const start = Math.ceil(Date.now() - (performance.now() - this.#startedAt));
-    this.#lastKnownTime ??= this.#options.store.audit.lastTimeBefore(start).then(
-      (time) => time ?? start,
+    const { audit, secrets } = this.#options.store;
+    this.#lastKnownTime ??= Promise.all([audit.lastTimeBefore(start), secrets.read(PRUNED_AT).then(Number)]).then(
+      ([rowAt, prunedAt]) => Math.max(rowAt ?? start, prunedAt <= start ? prunedAt : 0),
       (error: unknown) => {
         this.#lastKnownTime = undefined;
         throw error;
