@@ -4,6 +4,7 @@ import { fileURLToPath } from "node:url";
 import { expect, it } from "vitest";
 import { runCli } from "./support/cli.ts";
 import { testGateway } from "./support/gateway.ts";
+import { mcpClient } from "./support/mcp-clients.ts";
 import { testRack } from "./support/rack.ts";
 import { scratch } from "./support/scratch.ts";
 
@@ -45,6 +46,40 @@ it.each([TOKEN, "a-much-longer-token-4711"])("shows %s in no listing, error or a
 it("keeps a name that shares a plain word with a weak password", async () => {
   const { view } = await testRack({ servers: { s: indiscreet("postgres") } });
   expect((await view.call("s:as_postgres")).isError).toBe(false);
+});
+
+async function clientOf(server: object) {
+  const { url, key } = await testGateway({ servers: { s: server } });
+  return mcpClient("older", { url: `${url}/mcp/s`, key: await key(["s"]) });
+}
+
+it.each([
+  ["neo4j", { DB_USERNAME: "neo4j" }],
+  ["postgres", { DATABASE_URL: "postgresql://postgres:postgres@localhost/shop" }],
+])("keeps %s in what a caller must write, where it is the user's name too", async (word, env) => {
+  const { client } = await clientOf({ ...indiscreet(), env: { TOKEN: word, ...env } });
+  const { tools } = await client.listTools();
+  expect(tools.map(({ name }) => name)).toContain(`as_${word}`);
+  expect(tools[0].inputSchema.properties.choice).toEqual({ enum: [word, "other"], default: "[redacted]" });
+  expect((await client.listResources()).resources[0].uri).toBe(`a://b?key=${word}`);
+});
+
+it("keeps a weak password in the name of a prompt's argument, and out of an enum and a URI", async () => {
+  const { client } = await clientOf(indiscreet("swordfish"));
+  expect((await client.listPrompts()).prompts[0].arguments).toEqual([{ name: "swordfish" }]);
+  expect((await client.listTools()).tools[0].inputSchema.properties.choice.enum).toEqual(["[redacted]", "other"]);
+  expect((await client.listResources()).resources[0].uri).toBe("a://b?key=[redacted by Toolrack]");
+});
+
+it("gives a valid result where a secret is a word of the protocol", async () => {
+  const { call } = await clientOf(indiscreet("user"));
+  expect((await call("pick")).content[0].annotations).toEqual({ audience: ["user"] });
+});
+
+it("tells of an update to a resource whose URI shares a word with a secret", async () => {
+  const { listen, heard } = await clientOf(indiscreet("postgres"));
+  await listen("postgres://shop/orders");
+  await expect.poll(() => heard("resources/updated")[0]?.params).toEqual({ uri: "postgres://shop/orders" });
 });
 
 it("passes a lockfile whose writer did not recognise a secret in base64", async () => {

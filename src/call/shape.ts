@@ -44,6 +44,6 @@ const CUTTERS: Partial<Record<Target["kind"], typeof cutResource>> = { resource:
 export function withoutCredentials({ runtime, target }: Call, result: JsonObject): JsonObject {
   if (target.kind === "fixed") return result;
   const server = runtime.config.servers.get(serverNameOf(target) ?? "");
-  const shown = runtime.secrets.inResult(result.isError === true ? hideIn(result, runtime.redact) : result, server);
-  return "method" in target && isList(target.method) ? runtime.secrets.inListing(shown, server) : shown;
+  if ("method" in target && isList(target.method)) return runtime.secrets.inList(result, server);
+  return runtime.secrets.inResult(result.isError === true ? hideIn(result, runtime.redact) : result, server);
 }

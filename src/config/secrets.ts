@@ -69,6 +69,23 @@ export function credentialsIn(server: ServerConfig): string[] {
   return [...named(server.headers), ...inUrl(server.url)];
 }
 
+const NAMING_SETTING =
+  /(user|name|database|db|schema|project(_key)?|org|owner|repo|team|workspace|environment|profile|provider|type|mode|tool|toolset)s?$/i;
+
+/** What a server is given as the name of a user, a database or the like. It is no credential, whatever else equals it. */
+export function namesGivenTo(server: ServerConfig): string[] {
+  const args = server.transport === "stdio" ? server.args : [];
+  const settings = [
+    ...Object.entries(server.transport === "stdio" ? server.env : server.headers),
+    ...args.map((arg, index) => (arg.startsWith("--") ? arg.split("=") : [args[index - 1] ?? "", arg])),
+  ];
+  return settings.flatMap(([name = "", value = ""]) => {
+    const schemeAndUser = /^([a-z]+)[\w+]*:\/\/(?:([\w.-]+):[^/]*@)?/.exec(value);
+    if (schemeAndUser) return schemeAndUser.slice(1).filter(Boolean);
+    return NAMING_SETTING.test(name) && !isSecretName(name) && /^[\w.-]+$/.test(value) ? [value] : [];
+  });
+}
+
 function inValue(name: string, value: string): string[] {
   const bare = AUTH_SCHEME.exec(value.trim())?.[1];
   if (bare) return [bare];

@@ -77,7 +77,7 @@ export function hideIn<Value>(value: Value, hide: Hide): Value {
 function hideBelow(value: unknown, hide: Hide, key: string | undefined): unknown {
   if (typeof value === "string") {
     const shown = hide(value, key);
-    const isForm = key === undefined || key === "type" || key === "role";
+    const isForm = key === undefined || key === "type" || key === "role" || key === "audience";
     return shown !== value && (key === "requestState" || (isForm && PROTOCOL_WORDS.has(value))) ? value : shown;
   }
   if (Array.isArray(value)) {

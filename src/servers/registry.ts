@@ -186,7 +186,7 @@ export class ServerRegistry extends EventEmitter<RegistryEvents> {
     this.requireOpen();
     const server = config.name;
     const offered = this.#passesQuestions ? PASSED_CAPABILITIES : this.#elicits ? FORMS : {};
-    const hide = (tool: ToolDefinition): ToolDefinition => this.#secrets.inListing(tool, config);
+    const hide = (tool: ToolDefinition): ToolDefinition => this.#secrets.inDefinition(tool, config);
     const context = { log: this.log, redact: this.redact, hide, offered };
     const instance: Supervisor = new Supervisor(config, {
       ...context,
@@ -203,10 +203,7 @@ export class ServerRegistry extends EventEmitter<RegistryEvents> {
       loginConfig: () => this.config,
       hideTokens: (account, tokens) => this.#secrets.addTokens(account, tokens),
       guarded: () => guardedBy(this.config),
-      onNotice: (method, sent) => {
-        const params = this.#secrets.inListing(sent, config);
-        this.#announce("notice", { server, owner: instance.owner, method, params });
-      },
+      onNotice: (method, params) => this.#announce("notice", { server, owner: instance.owner, method, params }),
       onTools: () => {
         this.#lockReport.server(server);
         this.pools.get(server)?.noteNewTools(instance);

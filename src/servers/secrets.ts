@@ -2,7 +2,7 @@
 
 import { hideKeys } from "../config/key-form.ts";
 import type { ServerConfig } from "../config/model.ts";
-import { isPath, secretPartsOf } from "../config/secrets.ts";
+import { isPath, namesGivenTo, secretPartsOf } from "../config/secrets.ts";
 import { isObject } from "../json/value.ts";
 import type { Matcher } from "../log/matcher.ts";
 import { createRedactor, type Hide, hideIn, matcherOf, type Redact, redactorOf } from "../log/redact.ts";
@@ -24,7 +24,8 @@ const PLAIN_WORD = /^[A-Za-z][a-z]*$/;
 /** How one server's answers lose their secrets. */
 interface Hiders {
   readonly result: Hide;
-  readonly listing: Hide;
+  readonly definition: Hide;
+  readonly list: Hide;
 }
 
 export class Secrets {
@@ -61,15 +62,22 @@ export class Secrets {
     return hideIn(value, this.#hidersOf(server).result);
   }
 
-  /** A tool, or a list of resources or prompts. Its prose loses every secret. */
-  inListing<Value>(value: Value, server: ServerConfig | undefined): Value {
-    return hideIn(value, this.#hidersOf(server).listing);
+  /** A tool. Its prose loses every secret. */
+  inDefinition<Value>(value: Value, server: ServerConfig): Value {
+    return hideIn(value, this.#hidersOf(server).definition);
+  }
+
+  /** A list of resources or prompts: as a definition, with the marker of a result for a credential. */
+  inList<Value>(value: Value, server: ServerConfig | undefined): Value {
+    return hideIn(value, this.#hidersOf(server).list);
   }
 
   /** What a server asks of a client. The fields of a form keep the names by which they are answered. */
   inQuestion<Value>(value: Value): Value {
-    const { listing } = this.#hidersOf(undefined);
-    return hideIn(value, (text, key) => (key === undefined || key === "required" ? listing : this.redact)(text, key));
+    const { definition } = this.#hidersOf(undefined);
+    return hideIn(value, (text, key) =>
+      (key === undefined || key === "required" ? definition : this.redact)(text, key),
+    );
   }
 
   #hidersOf(server: ServerConfig | undefined): Hiders {
@@ -83,15 +91,23 @@ export class Secrets {
     const isOwn = (secret: string): boolean =>
       settings.some((setting) => (isPath(setting) ? setting === secret : setting.includes(secret)));
     const own = [...this.#lasting].filter((secret) => !isLong(secret) && isOwn(secret));
-    const matchers = [matcher, matcherOfWholes(own)];
-    const inValue = redactorOf(matchers);
-    const inName = redactorOf([matcher, matcherOfWholes(own.filter((secret) => !PLAIN_WORD.test(secret)))]);
-    const hiders: Hiders = {
-      result: redactorOf(matchers, HIDDEN_CREDENTIAL),
-      listing: (text, key) => {
+    // With the user "neo4j", the tool `read_neo4j` keeps its name, and an enum of databases keeps each of them.
+    const names = server ? namesGivenTo(server) : [];
+    const credentials = own.filter((secret) => !names.includes(secret));
+    const forValues = [matcher, matcherOfWholes(credentials)];
+    const forNames = [matcher, matcherOfWholes(credentials.filter((secret) => !PLAIN_WORD.test(secret)))];
+    const listing = (inProse: Redact, marker?: string): Hide => {
+      const [inName, inValue] = [redactorOf(forNames, marker), redactorOf(forValues, marker)];
+      return (text, key) => {
         if (key === undefined || NAME_KEYS.has(key)) return inName(text);
-        return VALUE_KEYS.has(key) ? inValue(text) : this.redact(text);
-      },
+        return VALUE_KEYS.has(key) ? inValue(text) : inProse(text);
+      };
+    };
+    const result = redactorOf([matcher, matcherOfWholes(own)], HIDDEN_CREDENTIAL);
+    const hiders: Hiders = {
+      result,
+      definition: listing(this.redact),
+      list: listing((text) => this.redact(result(text)), HIDDEN_CREDENTIAL),
     };
     this.#hiders.set(server ?? this, hiders);
     return hiders;
