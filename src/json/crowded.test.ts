@@ -14,13 +14,13 @@ it.each([
 });
 
 it.each([
-  ["[1, -2.5e3, true, null]", 6],
-  ['["a", "a", "over ten characters", [], {}]', 11],
+  ["[1, -2.5e3, true, null]", 4],
+  ['["a", "a", "over ten characters", [], {}]', 10],
   ["[1234567890123456789, 0.1234567890123456789]", 13],
-  ['{"a" : 1}', 13],
-  ['[{"a":1},{"a":2},{"a":3}]', 21],
-  ['[{"a":1,"b":1},{"b":1,"a":1}]', 50],
-])("weighs %s as %i", (text, weight) => {
+  ['{"a" : 1}', 12.5],
+  ['[{"a":1},{"a":2},{"a":3}]', 19.5],
+  ['[{"a":1,"b":1},{"b":1,"a":1}]', 48],
+])("weighs %s as %d", (text, weight) => {
   expect(weightOf(text)).toBe(weight);
 });
 
@@ -34,6 +34,14 @@ it("admits 20 MB of rows and a list of 10,000 tools", () => {
   expect(rows.length).toBeGreaterThan(20e6);
   expect(isCrowded(rows)).toBe(false);
   expect(isCrowded(JSON.stringify(Array.from({ length: 10_000 }, (_, n) => tool(n))))).toBe(false);
+});
+
+it.each([
+  ["objects", 315_000, (n: number) => ({ id: n, sku: `s${n}`, name: `n${n}`, qty: n % 9, ok: true })],
+  ["lists", 375_000, (n: number) => [n, `user${n}`, `u${n}@example.com`, n % 90, n / 4]],
+])("admits 20 MB of %s with short cells", (_, length, row) => {
+  const rows = JSON.stringify(Array.from({ length }, (_, n) => row(n)));
+  expect([rows.length > 20e6, isCrowded(rows)]).toEqual([true, false]);
 });
 
 it("finds the end of a string, whatever it escapes", () => {

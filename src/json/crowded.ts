@@ -4,8 +4,11 @@
 export const MOST_WEIGHT = 2_500_000;
 const HOLDER = 2;
 /** The engine enters each string of up to `SHORT_CHARS` in a table. */
-const NEW_SHORT_STRING = 3;
+const NEW_SHORT_STRING = 2;
 const SHORT_CHARS = 10;
+/** A number, boolean or null of up to `SHORT_WORD_CHARS`, as most cells of a table are. */
+const SHORT_WORD = 1 / 2;
+const SHORT_WORD_CHARS = 8;
 /** The engine makes a class for each sequence of member names that it has not met. */
 const NEW_NAME = 10;
 /** No character adds more than this. */
@@ -28,8 +31,9 @@ export function isCrowded(text: string): boolean {
 }
 
 /**
- * A value weighs 1, but a list or object 2, a short string not met lately 3, and a long integer half its digits. A
- * member's name weighs 10, or nothing where a recent object began with the same names. Counting stops past `most`.
+ * A value weighs 1, but a short number a half, a list, an object or a short string not met lately 2, and a long integer
+ * half its digits. A member's name weighs 10, or nothing where a recent object began with the same names. Counting stops
+ * past `most`.
  */
 export function weightOf(text: string, most = MOST_WEIGHT): number {
   const seed = (Math.random() * 2 ** 32) | 0;
@@ -58,7 +62,8 @@ export function weightOf(text: string, most = MOST_WEIGHT): number {
     } else if (code === CLOSE_OBJECT) sequence = outer.pop() ?? seed;
     else {
       at = endOfWord(text, at);
-      weight += isLongInteger(text, start, at) ? Math.ceil((at - start) / 2) : 1;
+      if (at - start <= SHORT_WORD_CHARS) weight += SHORT_WORD;
+      else weight += isLongInteger(text, start, at) ? Math.ceil((at - start) / 2) : 1;
     }
   }
   return weight;

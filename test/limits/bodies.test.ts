@@ -112,10 +112,10 @@ tryGatewayLimits([
     beyond: [2_500_000, TOO_LARGE],
   },
   {
-    name: "a body may hold 2,400,000 numbers",
+    name: "a body may hold 4,800,000 short numbers",
     attempt: sending((count) => listOf("1", count)),
-    within: [2_400_000, 200],
-    beyond: [4_000_000, TOO_LARGE],
+    within: [4_800_000, 200],
+    beyond: [5_100_000, TOO_LARGE],
   },
   {
     name: "a body in pieces of one byte is refused before the pieces fill the heap",
@@ -164,7 +164,9 @@ describe("with a heap of 400 MiB", { timeout: 180_000 }, () => {
   it.each([
     ["escapes", `"${"\\n".repeat(15_000_000)}"`],
     ["white space", `${" ".repeat(30_000_000)}1`],
-  ])("finds the model in a request of 30 MB of %s", async (_, value) => {
+    ["300,000 tokens for embeddings", listOf("12345", 300_000)],
+    ["objects with the same names", listOf('{"a":1,"b":1,"c":1,"d":1,"e":1,"f":1,"g":1,"h":1}', 41_000)],
+  ])("finds the model in a large request of %s", async (_, value) => {
     const provider = await testGateway({ servers: {} });
     const { url, key } = await capped({ llm: { openai: { url: provider.url } } });
     const headers = { "x-api-key": await key({ models: ["small"] }) };
