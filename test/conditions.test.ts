@@ -117,6 +117,12 @@ it.each([
   ["args.list.exists_one(x, x == 1) && [].size() == 0 && {'a': 1}.all(k, k in args)", { list: [1, 2], a: 0 }],
   ["args.?mode.orValue('x') == 'x' && type(args.a) == string && !has(args.b)", { a: "" }],
   ["timestamp(args.at) + duration('1h') > timestamp('2020-01-01T00:00:00Z')", { at: "2021-01-01T00:00:00Z" }],
+  [
+    "size(args.a) == 1 && args.a[0].b == 2 && args.c.size() == 1 && has(args.d.e)",
+    { a: [{ b: 2 }], c: { x: [] }, d: { e: 1 } },
+  ],
+  ["'a' in args && !('b' in args) && args[?'c'].orValue(0) == 1 && size(args.d) == 2", { a: [1], c: 1, d: "ab" }],
+  ["args in [{'a': 1.0}] && args[args.exists(k, k == 'a') ? 'a' : 'b'] == 1", { a: 1 }],
   ["args['a'].lowerAscii().split(',').join('-') == 'a-b' && b'a'.size() == 1", { a: "A,B" }],
 ])("%s holds for %j", async (when, args) => {
   expect(await holds(when, args)).toBe(true);
@@ -143,7 +149,16 @@ describe("the work of a condition", () => {
     ["args.a.all(x, x >= 0.0)", () => ({ a: numbers(200_000) })],
     ["args.a.all(p, within(p, '/srv/app'))", () => ({ a: paths(5000) })],
     ["args.text.contains('b')", () => ({ text: `${"a".repeat(30e6)}b` })],
+    ["args.text.contains('\u2019')", () => ({ text: `${"a".repeat(30e6)}\u2019` })],
+    [
+      "args.rows.all(row, row.a >= 0.0)",
+      () => ({ rows: numbers(20_000).map((a) => ({ a, b: "b", c: "c", d: "d", e: 1, f: 1, g: 1, h: 1 })) }),
+    ],
     ["args.path == 'a'", () => ({ path: "a", rows: numbers(400_000).map((id) => ({ id })) })],
+    [
+      "has(args.rows) && size(args.rows) == 400000 && 'rows' in args && args['path'] == 'a'",
+      () => ({ path: "a", rows: numbers(400_000).map((id) => ({ id })) }),
+    ],
   ])("leaves room for large arguments in %s", async (when, args) => {
     expect(await holds(when, args(), true)).toBe(true);
   });

@@ -8,10 +8,10 @@ import { LOCAL_FILES, Trust } from "../config/find.ts";
 import { userHome } from "../config/home.ts";
 import type { Config, StdioServer } from "../config/model.ts";
 import { PACKAGE_ROOT } from "../config/package.ts";
-import { inOneSurvey, locate, type Place, placesOf, READINGS } from "../config/real-path.ts";
+import { inOneSurvey, locate, NOT_ASCII, type Place, placesOf, READINGS } from "../config/real-path.ts";
 import { ToolrackError, unlessThrown } from "../errors/index.ts";
 import { isObject, type JsonObject } from "../json/value.ts";
-import { postponeCheck } from "../patterns/pattern.ts";
+import { inStage, Postponed, postponeCheck } from "../patterns/pattern.ts";
 import { guardedBy, withCopies } from "../upstream/sandbox/guarded.ts";
 import { childEnvironment } from "../upstream/stdio/environment.ts";
 
@@ -24,13 +24,16 @@ const MOST_NAMED_FOLDERS = 16;
 const PROCESS_SECRETS = /^\/proc\/\d+\/(environ|cmdline|mem|cwd|root|fd|map_files|task)(\/|$)/;
 /** One name, with nothing that a server would strip, expand or decode. */
 const WORD = /^\w([\w ,.!?()-]*[\w,.!?()-])?$/;
-/** The first name of a relative path that never climbs, where no file system takes it for another ASCII name. */
-const FIRST_NAME = /^(?!.*\.\.)(?![\s"'~]|[Ff][Ii][Ll][Ee]:)([ -.0-[\]-~\p{Lo}]{1,255})(?:\/.*)?(?<![\s"'])$/su;
+const CLIMBS = /(?:^|\/)\.\.(?:\/|$)/;
 /** With more strings than this, a call is worth a fresh list of each folder, and waits for its turn. */
 const MANY_TEXTS = 500;
-/** What one call's check may cost. A step is about the cost of reading one short string. */
-const MOST_STEPS = 500_000;
-const STEPS = { path: 4, look: 1, disk: 12, home: 50, character: 1 / 50 };
+/** What one call's check may cost. A step is about a microsecond. */
+const MOST_STEPS = { inAll: 20_000_000, inTurn: 50_000, atOnce: 500_000 };
+const STEPS = { text: 1 / 4, listed: 1 / 4, path: 4, look: 1, disk: 12, home: 50, character: 1 / 50 };
+/** Of the names in the folders that one check has listed. */
+const MOST_LISTED = 100_000;
+/** No spelling of a file's name is longer. */
+const LONGEST_NAME = 1024;
 const LONGEST_WORD = 255;
 const COARSEST_CLOCK_MS = 2000;
 const LARGEST_LISTED_BYTES = 32 * 1024;
@@ -48,10 +51,10 @@ const WORKPLACE = anyWord("repo|repository|root|cwd|project|workspace|workdir|wo
 /** Lines in such an argument are what a tool writes, as in a `.gitignore` that names a secret's file. */
 const PROSE = /(^|_)(contents?|text|string|body|message)$/;
 
-interface Text {
-  /** The argument that it stands in. */
-  readonly name: string;
-  readonly text: string;
+/** A call's strings, and the argument that each stands in. There may be millions, so they are not paired in objects. */
+interface Texts {
+  readonly texts: string[];
+  readonly names: string[];
 }
 
 /** Where the guarded files of one config lie now. Paths are kept without case, which some file systems ignore. */
@@ -105,18 +108,44 @@ class GuardedPlaces {
     return !this.#names.has(name) && this.basesOf(server).every((base) => !base.isGuarded && base.lacks(name));
   }
 
-  /** The same for many strings, such as the rows of a table: a path leads nowhere if its first name is not there. */
-  leadingNowhere(server: StdioServer): (text: string) => boolean {
-    const bases = this.basesOf(server);
-    const lists = bases.map((base) => (base.isGuarded ? undefined : base.list()));
-    return (text) => {
-      // Windows has other spellings of a name, such as with a dot at its end.
-      const first =
-        text.length > LONGEST_PATH ? undefined : sep === "/" ? FIRST_NAME.exec(text)?.[1] : WORD.exec(text)?.[0];
-      if (first === undefined || first === ".") return false;
-      const name = keyOf(first);
-      return !this.#names.has(name) && lists.every((names) => names?.has(name) === false);
+  /** The same for many strings, such as the rows of a table: a path leads nowhere if a folder lacks its next name. */
+  leadingNowhere(): (written: string, base?: string) => boolean {
+    const own = new Set([...this.#names].map(looselyOf));
+    const lists = new Map<string, Listing | undefined>();
+    let listed = 0;
+    const listOf = (folder: string): Listing | undefined => {
+      const known = lists.get(folder);
+      if (known || listed > MOST_LISTED || lists.has(folder)) return known;
+      const list = this.#isWhollyGuarded(folder) ? undefined : listingOf(folder);
+      const size = 2 * STEPS.disk + (list?.names.size ?? 0);
+      listed += size;
+      spend(size);
+      lists.set(folder, list);
+      return list;
     };
+    return (written, base = sep) => {
+      // Windows has other spellings of a name, such as with a dot at its end.
+      if (written.length > LONGEST_PATH || (sep === "/" ? CLIMBS.test(written) : !WORD.test(written))) return false;
+      let folder: string | undefined = base;
+      for (let start = 0, end = 0; folder !== undefined && start < written.length; start = end + 1) {
+        end = written.indexOf("/", start);
+        if (end === -1) end = written.length;
+        const name = written.slice(start, end);
+        spend(STEPS.listed);
+        if (name === "" || name === ".") continue;
+        const list = listOf(folder);
+        if (!list) return false;
+        if (name.length > LONGEST_NAME) return true;
+        const loose = looselyOf(name);
+        if (!list.names.has(loose)) return !own.has(loose);
+        folder = list.folders.get(name);
+      }
+      return false;
+    };
+  }
+
+  #isWhollyGuarded(folder: string): boolean {
+    return this.isGuarded({ path: join(folder, "environ"), stats: undefined });
   }
 
   /** Where a server may start a relative path: its working folder, and each folder that its entry names. */
@@ -127,9 +156,7 @@ class GuardedPlaces {
       const words = [...server.args, ...Object.values(server.env)].flatMap((word) => [word, ...word.split(/[=,;:\s]/)]);
       const named = words.flatMap((word) => spellingsOf(word, server)).map((word) => locate(word, READINGS[0], cwd));
       const paths = new Set([cwd, ...named.filter(({ stats }) => stats?.isDirectory()).map(({ path }) => path)]);
-      bases = [...paths].map(
-        (path) => new Folder(path, this.isGuarded({ path: join(path, "environ"), stats: undefined })),
-      );
+      bases = [...paths].map((path) => new Folder(path, this.#isWhollyGuarded(path)));
       this.#bases.set(server, bases);
     }
     return bases;
@@ -186,15 +213,6 @@ class Folder {
     return this.#names?.has(name) === false;
   }
 
-  /** What it holds at this moment, where that can be told. Linux leaves threads out of the list of /proc. */
-  list(): ReadonlySet<string> | undefined {
-    return unlessThrown(() =>
-      this.path === "/proc" || statSync(this.path).size > LARGEST_LISTED_FOR_MANY_BYTES
-        ? undefined
-        : new Set(readdirSync(this.path).map(keyOf)),
-    );
-  }
-
   #look(now: number): void {
     [this.#lookedAt, this.#lookedAfter] = [now, callsEnded];
     try {
@@ -208,6 +226,36 @@ class Folder {
       [this.#names, this.#changedAt] = [undefined, 0];
     }
   }
+}
+
+interface Listing {
+  /** As `looselyOf` writes them. */
+  readonly names: ReadonlySet<string>;
+  /** The path of each name that is a folder, and no link to one. */
+  readonly folders: ReadonlyMap<string, string>;
+}
+
+/** What a folder holds at this moment, where that can be told. Linux leaves threads out of the list of /proc. */
+function listingOf(folder: string): Listing | undefined {
+  return unlessThrown(() => {
+    if (folder === "/proc" || statSync(folder).size > LARGEST_LISTED_FOR_MANY_BYTES) return undefined;
+    const entries = readdirSync(folder, { withFileTypes: true });
+    return {
+      names: new Set(entries.map(({ name }) => looselyOf(name))),
+      folders: new Map(entries.filter((one) => one.isDirectory()).map(({ name }) => [name, join(folder, name)])),
+    };
+  });
+}
+
+/** The same for any two names that some file system takes for one. Half of a surrogate pair is written as U+FFFD. */
+function looselyOf(name: string): string {
+  if (!NOT_ASCII.test(name)) return name.toUpperCase();
+  spend(STEPS.look + name.length * STEPS.listed);
+  return name
+    .normalize("NFKD")
+    .toLowerCase()
+    .toUpperCase()
+    .replace(/[\p{M}\p{DI}\p{Cs}\ufffd]/gu, "");
 }
 
 /** What `npx` takes from its working folder, and through which it would run an agent's code in the server's place. */
@@ -240,41 +288,73 @@ function placesUnder(config: Config): GuardedPlaces {
 export function whyGuarded(config: Config, server: StdioServer, tool: string, args: JsonObject): string | undefined {
   const guarded = placesUnder(config);
   steps = 0;
-  const texts = textsIn(args, "", []);
-  const isMany = texts.length > MANY_TEXTS;
-  if (!isMany && texts.every(({ text }) => guarded.isMereWord(text, server))) return undefined;
-  if (isMany && postponeCheck("unless in a long turn")) return "the check has not been made yet";
-  const leadsNowhere = isMany ? guarded.leadingNowhere(server) : () => false;
-  return inOneSurvey(
-    () => whyAnyGuarded(guarded, server, texts, leadsNowhere, () => isMove(tool, args)),
-    (asksDisk) => spend(asksDisk ? STEPS.disk : STEPS.look),
-  );
+  const search = inStage([whyGuarded, config, server, tool, args], (): Search | undefined => {
+    const found = textsIn(args, "", { texts: [], names: [] });
+    const { texts, names } = found;
+    const isMany = texts.length > MANY_TEXTS;
+    if (!isMany && texts.every((text, at) => guarded.isMereWord(text, server) || isProse(text, names[at]))) return;
+    return { isMany, steps: 0, turns: whyAnyGuarded(guarded, server, found, isMany, () => isMove(tool, args)) };
+  });
+  if (!search) return undefined;
+  if (search.isMany && postponeCheck("unless in a long turn")) throw new Postponed();
+  while (!search.outcome) {
+    if (search.steps > MOST_STEPS.inAll) throw tooMany();
+    if (steps > 0 && search.steps > 0 && postponeCheck("always")) throw new Postponed();
+    steps = 0;
+    // A generator that has thrown would go on as one that found nothing.
+    const before = search.steps;
+    search.steps = Number.POSITIVE_INFINITY;
+    const { done, value } = inOneSurvey(
+      () => search.turns.next(),
+      (asksDisk) => spend(asksDisk ? STEPS.disk : STEPS.look),
+    );
+    search.steps = before + steps;
+    if (done) search.outcome = { cause: value };
+  }
+  return search.outcome.cause;
 }
 
-/** Of the running check, which is synchronous. */
+/** One call's check, which may take many turns of the event loop. */
+interface Search {
+  readonly isMany: boolean;
+  readonly turns: Generator<undefined, string | undefined>;
+  steps: number;
+  outcome?: { readonly cause: string | undefined };
+}
+
+/** Of the running turn, which is synchronous. */
 let steps = 0;
 
-/** No string is ever skipped, so a call with too many is refused. */
 function spend(count: number): void {
   steps += count;
-  if (steps <= MOST_STEPS) return;
-  const message =
-    "the arguments hold too many strings that could be paths to check them all against Toolrack's own files. Send fewer in each call";
-  throw new ToolrackError("too_large", message);
+  if (steps > MOST_STEPS.atOnce) throw tooMany();
 }
 
-function whyAnyGuarded(
+/** No string is ever skipped, so a call with too many is refused. */
+function tooMany(): ToolrackError {
+  const message =
+    "the arguments hold too many strings that could be paths to check them all against Toolrack's own files. Send fewer in each call";
+  return new ToolrackError("too_large", message);
+}
+
+/** Yields whenever it has used up a turn. */
+function* whyAnyGuarded(
   guarded: GuardedPlaces,
   server: StdioServer,
-  texts: readonly Text[],
-  leadsNowhere: (text: string) => boolean,
+  { texts, names }: Texts,
+  isMany: boolean,
   isMoving: () => boolean,
-): string | undefined {
+): Search["turns"] {
+  const leadsNowhere = isMany ? guarded.leadingNowhere() : () => false;
+  const bases = guarded.basesOf(server);
   const folders = new Set<string>();
   let moves: boolean | undefined;
 
-  const check = ({ name, text }: Text, written: string, base?: string): string | undefined => {
-    spend(STEPS.path + written.length * STEPS.character);
+  const check = (at: number, written: string, base?: string): string | undefined => {
+    spend(written.length * STEPS.character);
+    if (leadsNowhere(written, base)) return undefined;
+    spend(STEPS.path);
+    const [text = "", name = ""] = [texts[at], names[at]];
     for (const place of placesOf(written, base)) {
       if (guarded.isGuarded(place))
         return `${quoted(text)} is a file that governs Toolrack or its servers, so no agent may use it`;
@@ -291,23 +371,29 @@ function whyAnyGuarded(
     return undefined;
   };
 
-  for (const one of texts) {
-    if (leadsNowhere(one.text)) continue;
-    for (const written of spellingsOf(one.text, server)) {
-      for (const base of isAbsolute(written) ? [undefined] : guarded.basesOf(server)) {
-        const cause = check(one, written, base?.path);
+  for (let at = 0; at < texts.length; at++) {
+    if (steps > MOST_STEPS.inTurn) yield;
+    spend(STEPS.text);
+    const text = texts[at] as string;
+    if (isProse(text, names[at])) continue;
+    for (const written of spellingsOf(text, server)) {
+      for (const base of isAbsolute(written) ? [undefined] : bases) {
+        const cause = check(at, written, base?.path);
         if (cause) return cause;
       }
     }
   }
   // A tool may take a folder and a name in it, or put a file into a folder under the name that it has.
   for (const folder of [...folders]) {
-    for (const one of texts) {
-      spend(1);
-      if (one.text.length > LONGEST_PATH) continue;
-      moves ??= isMoving();
-      const inFolder = isAbsolute(one.text) || one.text === "" ? undefined : check(one, one.text, folder);
-      const cause = inFolder ?? (moves ? movedInto(guarded, folder, one.text) : undefined);
+    moves ??= isMoving();
+    for (let at = 0; at < texts.length; at++) {
+      if (steps > MOST_STEPS.inTurn) yield;
+      spend(STEPS.text);
+      const text = texts[at] as string;
+      if (text.length > LONGEST_PATH || isProse(text, names[at])) continue;
+      const inFolder = isAbsolute(text) || text === "" ? undefined : check(at, text, folder);
+      const isPlaced = moves && !leadsNowhere(basename(text), folder);
+      const cause = inFolder ?? (isPlaced ? movedInto(guarded, folder, text) : undefined);
       if (cause) return cause;
     }
   }
@@ -324,31 +410,30 @@ function movedInto(guarded: GuardedPlaces, folder: string, text: string): string
 }
 
 /** Every string, and each member's name that could be a file's. */
-function textsIn(value: unknown, name: string, found: Text[]): Text[] {
+function textsIn(value: unknown, name: string, found: Texts): Texts {
   if (typeof value === "string") {
-    spend(1);
-    if (!value.includes("\n") || !isProse(name)) found.push({ name, text: value });
+    found.texts.push(value);
+    found.names.push(name);
   } else if (Array.isArray(value)) for (const item of value) textsIn(item, name, found);
   else if (isObject(value)) {
     for (const key in value) {
-      if (key.includes(".") || key.includes("/")) {
-        spend(1);
-        found.push({ name, text: key });
-      }
+      // A member's name is never prose.
+      if (key.includes(".") || key.includes("/")) textsIn(key, key.includes("\n") ? `${name}_name` : name, found);
       textsIn(value[key], key, found);
     }
   }
   return found;
 }
 
-function isProse(name: string): boolean {
-  spend(1 + name.length * STEPS.character);
-  return PROSE.test(wordsOf(name));
+/** Only the end of the name counts, however long it is. */
+function isProse(text: string, name = ""): boolean {
+  return text.includes("\n") && PROSE.test(wordsOf(name.slice(-16)));
 }
 
 /** The paths that a server may take a string for. */
 function spellingsOf(text: string, server: StdioServer): string[] {
   if (!MAY_NEED_READING.test(text)) return couldBePath(text) ? [text] : [];
+  spend(STEPS.look);
   const bare = text.trim().replace(/^["']|["']$/g, "");
   const underHome = /^~[^\\/]*/.exec(bare) ? [bare.replace(/^~[^\\/]*/, () => homeOf(server))] : [];
   const address = /^file:/i.test(bare) ? pathsOfAddress(bare) : [];
@@ -371,6 +456,7 @@ function couldBePath(text: string): boolean {
 
 /** Some servers parse the address, and others only cut its scheme off. */
 function pathsOfAddress(address: string): string[] {
+  spend(STEPS.path);
   const cut = address.replace(/^file:(\/\/)?/i, "");
   const parsed = URL.canParse(address) ? [new URL(address).pathname.replace(/^\/(?=[A-Za-z]:)/, "")] : [];
   return [cut, ...[cut, ...parsed].map((path) => percentDecode(path))];

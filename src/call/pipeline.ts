@@ -1,5 +1,6 @@
 /** The stages that every call passes, whether it comes from the library, the CLI, REST or MCP. */
 
+import { ToolrackError } from "../errors/index.ts";
 import type { JsonObject } from "../json/value.ts";
 import { Matches } from "../patterns/pattern.ts";
 import { NOBODY } from "../policy/grant.ts";
@@ -137,7 +138,12 @@ function check(call: Call, next: Next, matches = new Matches()): Promise<JsonObj
   const verdict = matches.attempt(() => verdictOn(call.runtime, call.principal, call.target, call.args));
   if (!verdict) {
     call.hasWaited = true;
-    return matches.settle(call.principal.outputScope, longTurnOf).then(() => check(call, next, matches));
+    return matches.settle(call.principal.outputScope, longTurnOf).then(() => {
+      // A caller that has left no longer has room for its arguments, so they must not stay for further turns.
+      if (call.options.signal?.aborted)
+        throw new ToolrackError("aborted", `${idOf(call.target)}: aborted before it was sent.`);
+      return check(call, next, matches);
+    });
   }
   const { args, objection } = verdict;
   call.args = args;

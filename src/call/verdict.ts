@@ -6,6 +6,7 @@ import { asSent } from "../catalog/json-arguments.ts";
 import type { Config, ServerConfig } from "../config/model.ts";
 import { ToolrackError } from "../errors/index.ts";
 import type { JsonObject } from "../json/value.ts";
+import { inStage } from "../patterns/pattern.ts";
 import type { Principal } from "../policy/grant.ts";
 import type { Objection } from "../policy/policy.ts";
 import { deny, judge, whyNotRead, whyNotUse, withRulesFor } from "../policy/policy.ts";
@@ -45,7 +46,9 @@ export function verdictOn(runtime: Runtime, principal: Principal, target: Target
     target.kind === "tool" ? target.entry.definition : target.kind === "fixed" ? target.tool.definition : undefined;
   let args: JsonObject;
   try {
-    args = definition ? checkArguments(asServed(definition).inputSchema, given) : asSent(given).sent;
+    args = definition
+      ? checkArguments(asServed(definition).inputSchema, given)
+      : inStage([asSent, given], () => asSent(given)).sent;
   } catch (error) {
     if (!(error instanceof ToolrackError)) throw error;
     return { args: given, objection: deny(error.code, `${id}: ${error.message}`, "the tool's input schema") };
@@ -81,7 +84,7 @@ function whyUnsafe(
   id: string,
   args: JsonObject,
 ): Objection | undefined {
-  if (holdsHiddenCredential(args)) {
+  if (inStage([holdsHiddenCredential, args], () => holdsHiddenCredential(args))) {
     const reason = `${id}: the arguments hold "${HIDDEN_CREDENTIAL}", which stands for a credential and would take its place. Change only the text around it, or ask the operator`;
     return deny("invalid_arguments", reason, BUILT_IN_SOURCE);
   }

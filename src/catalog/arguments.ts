@@ -4,15 +4,17 @@ import { Ajv2020 } from "ajv/dist/2020.js";
 import draft04 from "ajv-draft-04";
 import { didYouMean, messageOf, ToolrackError } from "../errors/index.ts";
 import { ExactInteger, type JsonObject, mapLeaves, oncePer } from "../json/value.ts";
-import { postponeCheck, schemaPattern } from "../patterns/pattern.ts";
+import { inStage, Postponed, postponeCheck, schemaPattern } from "../patterns/pattern.ts";
 import type { InputSchema } from "./definition.ts";
 import { asSent } from "./json-arguments.ts";
 import { LOOP_REQUIRED } from "./validation/bounds.ts";
 import { type Check, compileInParts, isLarge, TooManyConditions, Uncompilable } from "./validation/parts.ts";
-import { beginCheck, endCheck, Postponed } from "./validation/work.ts";
+import { beginCheck, endCheck } from "./validation/work.ts";
 
 /** Of the undeclared names in a call, how many are tried as a misspelling of a missing one. */
 const NAMES_TRIED = 100;
+/** With more values than this, each stage of a check waits for its turn on the event loop. */
+const MANY_VALUES = 50_000;
 const LONGEST_PATH = 200;
 const LONGEST_CHOICES = 500;
 
@@ -53,11 +55,14 @@ interface Reading {
 
 /** The arguments as they will be sent, or a coded error that lists what is wrong with them. */
 export function checkArguments(schema: InputSchema, args: unknown): JsonObject {
-  const { sent, hasLargeIntegers } = asSent(args);
+  const { sent, hasLargeIntegers, values } = inStage([asSent, args], () => asSent(args));
+  if (values > MANY_VALUES && postponeCheck("unless in a long turn")) throw new Postponed();
   const rounded = hasLargeIntegers
-    ? mapLeaves(sent, (leaf) => (leaf instanceof ExactInteger ? Number(leaf.digits) : leaf))
+    ? inStage([mapLeaves, sent], () =>
+        mapLeaves(sent, (leaf) => (leaf instanceof ExactInteger ? Number(leaf.digits) : leaf)),
+      )
     : sent;
-  const faults = faultsOf(schema, rounded);
+  const faults = inStage([schema, rounded], () => faultsOf(schema, rounded));
   if (faults.length === 0) return sent;
   throw new ToolrackError("invalid_arguments", [...new Set(faults.map(describe))].join(" "));
 }

@@ -5,11 +5,13 @@ const MAX_ARGUMENT_DEPTH = 100;
 const AS_ASSIGNED = { enumerable: true, writable: true, configurable: true };
 
 /** The arguments as the server will read them, with a `Date` as text and so on. Checks must see exactly that. */
-export function asSent(args: unknown): { sent: JsonObject; hasLargeIntegers: boolean } {
+export function asSent(args: unknown): { sent: JsonObject; hasLargeIntegers: boolean; values: number } {
   if (!isObject(args)) throw new ToolrackError("invalid_arguments", "the arguments must be an object");
   let hasLargeIntegers = false;
+  let values = 0;
   // One pass, since listing the members of a large object is the dearest part of a check.
   const copy = (value: unknown, key: string, levels: number): unknown => {
+    values += 1;
     if (typeof value === "string" || Number.isFinite(value)) return value;
     const isPlain = Array.isArray(value) || (isObject(value) && typeof value.toJSON !== "function");
     if (isPlain ? levels === 0 : nestsDeeperThan(value, levels)) {
@@ -30,7 +32,7 @@ export function asSent(args: unknown): { sent: JsonObject; hasLargeIntegers: boo
     return members;
   };
   const sent = copy(args, "", MAX_ARGUMENT_DEPTH) as JsonObject;
-  return { sent, hasLargeIntegers };
+  return { sent, hasLargeIntegers, values };
 }
 
 function asJson(leaf: unknown, key: string): unknown {

@@ -4,14 +4,22 @@ import { isAbsolute, relative, sep } from "node:path";
 import { Environment } from "@marcbachmann/cel-js";
 import { messageOf, unlessThrown } from "../errors/index.ts";
 import { ExactInteger, isObject } from "../json/value.ts";
-import { celPattern, isGuessing, type Pattern } from "../patterns/pattern.ts";
+import { celPattern, inStage, isGuessing, type Pattern } from "../patterns/pattern.ts";
 import { type CelNode, childrenOf, type Hooks, instrument, nodesOf } from "./cel.ts";
 import { checkConstants } from "./condition-constants.ts";
 import type { Condition } from "./model.ts";
 import { locate, looksSoFar, NOT_ASCII, type Place, READINGS, type Reading } from "./real-path.ts";
 
 /** What a condition may spend on one call, in all its readings, and the price of what `cel.ts` does not count. */
-const STEPS = { most: 5_000_000, perMember: 10, perPath: 40, perLook: 100, perMatch: 5, perNewPattern: 20_000 };
+const STEPS = {
+  most: 5_000_000,
+  perMember: 10,
+  perText: 2,
+  perPath: 40,
+  perLook: 100,
+  perMatch: 5,
+  perNewPattern: 20_000,
+};
 const LONGEST_GIVEN_PATTERN = 1000;
 const TOO_COSTLY = new Error("it takes too much work for these arguments. Send fewer or shorter values in one call");
 
@@ -19,7 +27,8 @@ const EXACT_READINGS = READINGS.map((reading) => ({ ...reading, keepsSpelling: t
 /** Text with nothing from U+0300 on is in NFC. */
 const MAY_COMPOSE = /[\u0300-\uffff]/;
 /** The time to normalize a run of accents grows with its square. */
-const PILED_ACCENTS = /(?<!\p{M})\p{M}{200}/u;
+const ACCENTS = /\p{M}{1,200}/gu;
+const MOST_ACCENTS = 199;
 
 /** One condition on one call. It is synchronous, so the functions that CEL calls find it here. */
 interface Evaluation {
@@ -90,7 +99,7 @@ export function compileCondition(source: string): Condition {
     return outcome;
   };
 
-  return ({ isLocal, args, agent, mode, tool }) => {
+  const condition: Condition = ({ isLocal, args, agent, mode, tool }) => {
     current = {
       literals,
       composed,
@@ -120,6 +129,8 @@ export function compileCondition(source: string): Condition {
     current.composes = true;
     return current.dependsOnForm && holdsInAnyReading();
   };
+  return (facts) =>
+    inStage([condition, facts.args, facts.agent, facts.mode, facts.tool, facts.isLocal], () => condition(facts));
 }
 
 function checked(source: string): ReturnType<Environment["parse"]> {
@@ -135,15 +146,28 @@ function checked(source: string): ReturnType<Environment["parse"]> {
   }
 }
 
-/** Absent where the condition uses `args` in another way than `args.NAME`. */
-function namesRead(nodes: readonly CelNode[]): ReadonlySet<string> | undefined {
-  const names = new Set<string>();
+/** How much of an argument a condition reads. `has` and `size` need no more than its outline. */
+type Reads = ReadonlyMap<string, "outline" | "whole">;
+const NO_MEMBERS: Reads = new Map();
+
+/** Absent where the condition may read any argument. */
+function namesRead(nodes: readonly CelNode[]): Reads | undefined {
+  const outlined = new Set(
+    nodes
+      .filter(({ op, args }) => (op === "call" || op === "rcall") && (args[0] === "has" || args[0] === "size"))
+      .flatMap(childrenOf),
+  );
+  const reads = new Map<string, "outline" | "whole">();
   for (const node of nodes) {
-    if (!childrenOf(node).some(({ op, args }) => op === "id" && args === "args")) continue;
-    if (node.op !== "." && node.op !== ".?") return undefined;
-    names.add(node.args[1]);
+    const [first, second] = childrenOf(node);
+    const isArgs = ({ op, args }: CelNode): boolean => op === "id" && args === "args";
+    if (!childrenOf(node).some(isArgs) || (node.op === "in" && first && !isArgs(first))) continue;
+    const isIndex = (node.op === "[]" || node.op === "[?]") && second?.op === "value";
+    const name = node.op === "." || node.op === ".?" ? node.args[1] : isIndex ? second.args : undefined;
+    if (typeof name !== "string" || NOT_ASCII.test(name)) return undefined;
+    if (reads.get(name) !== "whole") reads.set(name, outlined.has(node) ? "outline" : "whole");
   }
-  return names;
+  return reads;
 }
 
 function spend(steps: number): void {
@@ -208,8 +232,14 @@ function isUnder(path: string, folder: string): boolean {
 /** A text as this run reads it. The first run also finds out whether NFC would change it. */
 function spelled(text: string): string {
   if (!MAY_COMPOSE.test(text)) return text;
-  spend(text.length / 2);
-  if (PILED_ACCENTS.test(text)) throw new Error("the arguments have a letter with 200 accents or more");
+  spend(STEPS.perText + text.length / 12);
+  ACCENTS.lastIndex = 0;
+  for (let run = ACCENTS.exec(text)?.[0]; run !== undefined; run = ACCENTS.exec(text)?.[0]) {
+    spend(1 + run.length);
+    if (run.length > MOST_ACCENTS && [...run].length > MOST_ACCENTS) {
+      throw new Error("the arguments have a letter with 200 accents or more");
+    }
+  }
   const composed = text.normalize();
   current.dependsOnForm ||= composed !== text;
   return current.composes ? composed : text;
@@ -226,7 +256,7 @@ function composedLiteral(text: string): string {
 }
 
 /** Maps, so that an argument named `constructor` is an argument like any other. Members outside `only` keep just their names. */
-function asCel(value: unknown, only?: ReadonlySet<string>): unknown {
+function asCel(value: unknown, only?: Reads): unknown {
   if (typeof value === "string") return spelled(value);
   if (value instanceof ExactInteger) return BigInt(value.digits);
   if (Array.isArray(value)) {
@@ -243,10 +273,15 @@ function asCel(value: unknown, only?: ReadonlySet<string>): unknown {
     if (member === undefined) continue;
     const key = spelled(name);
     if (members.has(key)) throw new Error(`the call has two spellings of "${key.slice(0, 100)}"`);
-    members.set(key, !only || only.has(key) ? asCel(member) : unread(member));
+    const read = only ? only.get(key) : "whole";
+    members.set(key, read === "whole" ? asCel(member) : read ? outlineOf(member) : unread(member));
   }
   // CEL takes no subclass of Map, so the methods are replaced on the instance.
   return Object.assign(members, IN_DOUBT);
+}
+
+function outlineOf(value: unknown): unknown {
+  return Array.isArray(value) ? value.map(unread) : asCel(value, NO_MEMBERS);
 }
 
 function unread(value: unknown): null {

@@ -26,7 +26,9 @@ const STEPS = { perCheck: 50_000_000, perMatch: 1_000_000, perCharacter: 64, per
 const SMALL = { characters: 1000, instructions: 2000 };
 const KEPT_PROGRAMS = 64;
 const MOST_ROUNDS = 16;
-const MOST_WAITING_TEXTS = 100_000;
+const MOST_WAITING_TEXTS = 500_000;
+/** A long check gives the event loop back after a stage that ends later than this. */
+const TURN_MS = 30;
 
 /** A match that has no answer. Whoever asked for it refuses the call. */
 export class UnfinishedMatch extends ToolrackError {
@@ -150,6 +152,17 @@ export function postponeCheck(when: When): boolean {
   return current?.postpone(when) ?? false;
 }
 
+/** Ends a check that will be made again in a later turn of the event loop. */
+export class Postponed extends Error {}
+
+/**
+ * A part of a check whose result later attempts reuse, as long as it has the same `inputs`. A long check may end after
+ * it, with `Postponed`.
+ */
+export function inStage<Result>(inputs: readonly unknown[], run: () => Result): Result {
+  return current ? current.stage(inputs, run) : run();
+}
+
 /** Resolves when a caller may use the event loop for a long step. */
 type LongTurn = (caller: string) => Promise<unknown>;
 
@@ -163,6 +176,9 @@ export class Matches {
   #failure: string | undefined;
   #isPostponed = false;
   #isLong = false;
+  readonly #stages: { inputs: readonly unknown[]; result: unknown }[] = [];
+  #nextStage = 0;
+  #turnEndsAt = 0;
 
   get isOpen(): boolean {
     return this.#open !== undefined;
@@ -173,6 +189,8 @@ export class Matches {
     const outer = current;
     current = this;
     this.#steps = STEPS.perCheck;
+    this.#nextStage = 0;
+    if (this.#isLong) this.#turnEndsAt = performance.now() + TURN_MS;
     try {
       const outcome = check();
       return this.#open || this.#isPostponed ? undefined : outcome;
@@ -195,6 +213,20 @@ export class Matches {
   postpone(when: When): boolean {
     this.#isPostponed ||= when === "always" || !this.#isLong;
     return this.#isPostponed;
+  }
+
+  stage<Result>(inputs: readonly unknown[], run: () => Result): Result {
+    const at = this.#nextStage++;
+    const kept = this.#stages[at];
+    if (kept?.inputs.length === inputs.length && kept.inputs.every((input, index) => input === inputs[index])) {
+      return kept.result as Result;
+    }
+    const result = run();
+    if (this.#open || this.#isPostponed) return result;
+    this.#stages[at] = { inputs, result };
+    // Each stage pauses once at most, or inputs that keep changing would never let the check end.
+    if (this.#isLong && !kept && performance.now() > this.#turnEndsAt && this.postpone("always")) throw new Postponed();
+    return result;
   }
 
   async #match(caller: string): Promise<void> {

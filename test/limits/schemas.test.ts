@@ -1,6 +1,8 @@
 /** What a call's arguments and a tool's schema may cost, in a gateway with a small heap. */
 
+import { mkdirSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
+import { setImmediate } from "node:timers/promises";
 import { expect, it } from "vitest";
 import { schemaFor } from "../../src/adapters/schema/providers.ts";
 import { rank } from "../../src/catalog/search.ts";
@@ -56,16 +58,45 @@ it("finds a guarded file among many strings, and refuses more than it can look a
         () => "sent",
         ({ code }) => code,
       );
-  const rows = list(100_000, (at) => [`https://example.com/${at}`, `user${at}@example.com`, `第${at}行`][at % 3]);
-  expect(await send(rows)).toBe("sent");
-  expect(await send(list(10_000, (at) => join(root, `src/${at}.txt`)))).toBe("sent");
+  const cells = (at: number) => [
+    `https://example.com/${at}`,
+    `José ${at}`,
+    `第${at}行`,
+    `/items/${at}`,
+    "src",
+    "Wait...",
+  ];
+  const rows = list(20_000, cells).flat();
+  expect(await send(list(200_000, cells).flat())).toBe("sent");
+  expect(await send(list(200_000, (at) => join(root, `src/${at}.txt`)))).toBe("sent");
   const config = join(conf, "toolrack.json");
   const climbing = `missing/${"../".repeat(30)}${config}`;
-  for (const path of [config, climbing, ` "${config}"`, `FILE://${config}`]) {
+  symlinkSync(config, join(root, "src/caf\u00e9"));
+  symlinkSync(conf, join(root, "src/folder"));
+  const linked = ["src/caf\u00e9", "./src//cafe\u0301", "caf\u00e9", "src/folder/toolrack.json"];
+  const special = [join(conf, "toolrack.yaml/new"), "/proc/self/environ"];
+  for (const path of [config, climbing, ` "${config}"`, `FILE://${config}`, ...linked, ...special]) {
     expect(await send([...rows, path]), path).toBe("guarded_file");
   }
-  expect(await send([...list(100_000, (at) => `src/${at}`), config])).toBe("too_large");
-  expect(await send(list(1_000_000, (at) => `a/${at}`))).toBe("too_large");
+  expect(await send([...list(30_000, (at) => `src/../${at}`), config])).toBe("guarded_file");
+  const folders = list(16, (at) => `src/${"d/".repeat(at)}`);
+  mkdirSync(join(root, folders[15]), { recursive: true });
+  expect(await send([...folders, ...Array(20_000).fill("a".repeat(4000))])).toBe("too_large");
+  expect(await send([`${"src/../".repeat(4_000_000)}a`])).toBe("too_large");
+});
+
+it("looks at many strings over several turns, and stops when its caller has left", PATIENT, async () => {
+  const servers = { s: puppet({ tools: [{ name: "echo", inputSchema: {} }] }) };
+  const { rack } = await testRack({ servers, agents: { a: { tools: ["*"] } } });
+  const view = rack.view({ agent: "a" });
+  await view.call("s:echo", {});
+  const leaving = new AbortController();
+  // Its last string would be refused, if the check came to it.
+  const rows = [...list(1_000_000, (at) => `a/${at}`), "/proc/self/environ"];
+  const calling = view.call("s:echo", { rows }, { signal: leaving.signal }).catch(({ code }) => code);
+  for (let turn = 0; turn < 5; turn++) await setImmediate();
+  leaving.abort();
+  expect(await calling).toBe("aborted");
 });
 
 it("adapts a schema with 50,000 references, dependencies or required names for a provider", PATIENT, () => {

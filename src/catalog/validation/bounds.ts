@@ -2,6 +2,7 @@
 
 import { createHash } from "node:crypto";
 import { _, type Code, type CodeKeywordDefinition, type KeywordCxt, Name } from "ajv";
+import { checkDataTypes, DataType } from "ajv/dist/compile/validate/dataType.js";
 import type AjvCore from "ajv/dist/core.js";
 import { isObject, oncePer } from "../../json/value.ts";
 import { spend } from "./work.ts";
@@ -18,7 +19,7 @@ const LONGEST_KEY = 1000;
 /** How the keys of lists, objects and other strings begin. */
 const OPENS_KEY = /^[[{"#]/;
 
-const STEPS = { fault: 8, member: 8, memberOfMany: 60, written: 20, lookUp: 40, character: 1 / 4 };
+const STEPS = { fault: 8, member: 3, choice: 8, memberOfMany: 60, written: 20, lookUp: 40, character: 1 / 4 };
 /** V8 keeps an object with more members as a table, which is slow to list. */
 const MANY_MEMBERS = 128;
 /** A larger table no longer fits the processor's cache. */
@@ -43,6 +44,7 @@ const LOOPS = new Set([
   "patternProperties",
   "propertyNames",
 ]);
+const LEAF_TYPES = ["null", "boolean", "string", "number", "integer"] as const;
 const LISTS_NAMES = new Set(["properties", "required", "dependencies", "dependentRequired", "dependentSchemas"]);
 
 /** A call of `run` in the generated code. */
@@ -76,6 +78,15 @@ export function boundKeywords(ajv: Ajv, onCode: () => void): void {
     cxt.setParams({ j: _`${pair}[0]`, i: _`${pair}[1]` });
     cxt.fail(pair);
   });
+  // An optional field is such a branch, and the faults of those before it would be most of the cost of a table.
+  replaceKeyword(ajv, "anyOf", (cxt, own) => {
+    const types = (cxt.schema as unknown[]).flatMap((branch) =>
+      isObject(branch) && Object.keys(branch).length === 1 ? LEAF_TYPES.filter((type) => type === branch.type) : [],
+    );
+    const { unevaluated, strictNumbers } = cxt.it.opts;
+    if (types.length === 0 || unevaluated || !cxt.allErrors) return own(cxt);
+    cxt.gen.if(checkDataTypes(types, cxt.data, strictNumbers, DataType.Wrong), () => own(cxt));
+  });
   for (const keyword of Object.keys(ajv.RULES.all)) {
     replaceKeyword(ajv, keyword, (cxt, own) => {
       const cost = costOf(cxt);
@@ -101,7 +112,7 @@ function costOfMembers(object: object, patterns: number): number {
   let count = 0;
   for (const name in object) {
     cost += ++count > MANY_MEMBERS ? STEPS.memberOfMany : STEPS.member;
-    cost += patterns * (STEPS.member + name.length * STEPS.character);
+    cost += patterns * (STEPS.choice + name.length * STEPS.character);
   }
   return cost;
 }
@@ -149,7 +160,7 @@ const keysOf = oncePer((values: unknown[]) => new Set(values.map(keyOf)));
 const holdsComposite = oncePer((values: unknown[]) => values.some(isComposite));
 
 function isAmong(values: unknown[], value: unknown): boolean {
-  spend(STEPS.member);
+  spend(STEPS.choice);
   return (!isComposite(value) || holdsComposite(values)) && keysOf(values).has(keyOf(value));
 }
 

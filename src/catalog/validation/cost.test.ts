@@ -86,6 +86,7 @@ it("compiles only the properties of a wide schema that a call gives", () => {
   const properties = { ...named(20_000, (at) => ({ maxLength: at })), broken: { $ref: "#/nowhere" } };
   const schema = { type: "object", properties, additionalProperties: false };
   expect(outcomeOf(schema, { p19999: "a" })).toBe("valid");
+  expect(outcomeOf(schema, { broken: undefined })).toBe("valid");
   expect(outcomeOf(schema, { p1: "ab", q19999: 1 })).toBe(
     'invalid_arguments: "q19999" is not an argument. Did you mean p19999? "p1" must NOT have more than 1 characters.',
   );
@@ -99,6 +100,25 @@ it("gives the event loop back while it compiles much, and never for a small call
   expect(turns).toBeGreaterThan(3);
   expect(await inTurns(taking(strings), { value: ["a"] })).toEqual({ outcome: "valid", turns: 1 });
 });
+
+it("copies large arguments once, however many turns their check takes", async () => {
+  let reads = 0;
+  const value = list(400_000, () => "a");
+  const args = Object.defineProperty({}, "value", { enumerable: true, get: () => ++reads && value });
+  const { outcome, turns } = await inTurns(taking(strings), args);
+  expect([outcome, turns > 1, reads]).toEqual(["valid", true, 1]);
+});
+
+it("checks 150,000 rows against a model with optional fields and a pattern with lookahead", async () => {
+  const optional = { anyOf: [{ type: "string" }, { type: "null" }] };
+  const properties = { ...named(6, () => optional), mail: { pattern: String.raw`^(?!\.)\w+@(\w+\.)+\w+$` } };
+  const row = { type: "object", properties, required: Object.keys(properties), additionalProperties: false };
+  const schema = taking({ items: { $ref: "#/$defs/row" } }, { $defs: { row } });
+  const value = list(150_000, (at) => ({ ...named(6, () => null), mail: `user${at}@example.com` }));
+  expect((await inTurns(schema, { value })).outcome).toBe("valid");
+  value[149_999].mail = ".a@example.com";
+  expect((await inTurns(schema, { value })).outcome).toMatch(/^invalid_arguments: "value.149999.mail"/);
+}, 120_000);
 
 it("reads a part of a large schema in an older draft", () => {
   const schema = { type: "object", properties: { ...named(200, () => ({})), pair: { items: [{ type: "string" }] } } };
@@ -134,13 +154,14 @@ it("agrees with Ajv as it comes, whether a schema is compiled whole or in parts"
   const { value } = fc.letrec((tie) => ({
     value: fc.oneof(
       { maxDepth: 2 },
-      fc.constantFrom(0, 1, "a", "bb", null),
+      fc.constantFrom(0, 1, 1.5, "a", "bb", null),
       fc.array(tie("value"), { maxLength: 14, size: "max" }),
       fc.dictionary(name, tie("value"), { noNullPrototype: true }),
     ),
   }));
   const leaf = fc.constantFrom<unknown>(
     ...[true, false, { type: "string" }, { type: "object" }, { minimum: 1 }, { required: ["a"] }, { maxLength: 1 }],
+    ...[{ type: "null" }, { type: "integer" }, { anyOf: [{ minLength: 2 }, { type: "number" }, { type: "integer" }] }],
     ...[{ uniqueItems: true }, { enum: [0, "a", [], {}] }, { const: {} }, { const: 1 }, { $ref: "#/$defs/tree" }],
   );
   const { schema } = fc.letrec((tie) => {

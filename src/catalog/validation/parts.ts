@@ -18,9 +18,9 @@ import { resolveUrl } from "ajv/dist/compile/resolve.js";
 import type { DataValidationCxt, ValidateFunction } from "ajv/dist/types/index.js";
 import { messageOf } from "../../errors/index.ts";
 import { isObject, type JsonObject } from "../../json/value.ts";
-import { postponeCheck } from "../../patterns/pattern.ts";
+import { Postponed, postponeCheck } from "../../patterns/pattern.ts";
 import { type Ajv, boundKeywords, callOf, FAULT_COUNT, FAULTS_KEPT, replaceKeyword } from "./bounds.ts";
-import { onceInCheck, Postponed, spend } from "./work.ts";
+import { onceInCheck, spend } from "./work.ts";
 
 /** With more objects than this, a schema or one of its keywords is compiled in parts. */
 const LARGE = 150;
@@ -31,6 +31,7 @@ const MOST_CODE_IN_PART = 2500;
 const MOST_CODE_IN_SCHEMA = 100_000;
 const PART_OVERHEAD = 2;
 const STEPS_PER_PART = 12;
+const STEPS_PER_NAME = 3;
 
 /** Names in Ajv's generated code. */
 const FAULTS = new Name("vErrors");
@@ -167,8 +168,11 @@ export function compileInParts(ajv: Ajv, schema: JsonObject): Check {
     const part = partsOf(cxt);
     report(cxt, (value, anchors) => {
       const given = Object.keys(value as JsonObject);
-      spend(given.length * STEPS_PER_PART);
-      const names = given.filter((name) => Object.hasOwn(properties, name));
+      spend(given.length * STEPS_PER_NAME);
+      // A library's caller may give `undefined`, which is not sent.
+      const names = given.filter(
+        (name) => Object.hasOwn(properties, name) && (value as JsonObject)[name] !== undefined,
+      );
       const faults: ErrorObject[] = [];
       for (const name of names) {
         const found = apply(part(name)(), (value as JsonObject)[name], anchors).faults;

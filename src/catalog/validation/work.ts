@@ -1,16 +1,13 @@
 /** What one check of a call's arguments may cost. A check is synchronous, so one count serves them all. */
 
 import { ToolrackError } from "../../errors/index.ts";
-import { postponeCheck } from "../../patterns/pattern.ts";
+import { Postponed, postponeCheck } from "../../patterns/pattern.ts";
 
 /** A step is about the cost of testing one value's type. */
 const MOST_STEPS = 20_000_000;
 /** A longer check waits for its turn on the event loop. */
 const STEPS_AT_ONCE = 300_000;
 const MOST_REMEMBERED = 20_000;
-
-/** Ends a check that will be made again in a later turn of the event loop. */
-export class Postponed extends Error {}
 
 let steps = 0;
 let allowed = 0;
