@@ -14,7 +14,7 @@ it.each([
 });
 
 it.each([
-  ["[1, -2.5e3, true, null]", 4],
+  ["[1, -2.5e3, true, null]", 4.5],
   ['["a", "a", "over ten characters", [], {}]', 10],
   ["[1234567890123456789, 0.1234567890123456789]", 13],
   ['{"a" : 1}', 12.5],
@@ -38,7 +38,7 @@ it("admits 20 MB of rows and a list of 10,000 tools", () => {
 
 it.each([
   ["objects", 315_000, (n: number) => ({ id: n, sku: `s${n}`, name: `n${n}`, qty: n % 9, ok: true })],
-  ["lists", 375_000, (n: number) => [n, `user${n}`, `u${n}@example.com`, n % 90, n / 4]],
+  ["lists", 380_000, (n: number) => [n, `user${n}`, `u${n}@example.com`, n % 90, n % 2 === 0]],
 ])("admits 20 MB of %s with short cells", (_, length, row) => {
   const rows = JSON.stringify(Array.from({ length }, (_, n) => row(n)));
   expect([rows.length > 20e6, isCrowded(rows)]).toEqual([true, false]);

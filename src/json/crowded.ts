@@ -6,7 +6,7 @@ const HOLDER = 2;
 /** The engine enters each string of up to `SHORT_CHARS` in a table. */
 const NEW_SHORT_STRING = 2;
 const SHORT_CHARS = 10;
-/** A number, boolean or null of up to `SHORT_WORD_CHARS`, as most cells of a table are. */
+/** An integer, boolean or null of up to `SHORT_WORD_CHARS`, as most cells of a table are. */
 const SHORT_WORD = 1 / 2;
 const SHORT_WORD_CHARS = 8;
 /** The engine makes a class for each sequence of member names that it has not met. */
@@ -31,7 +31,7 @@ export function isCrowded(text: string): boolean {
 }
 
 /**
- * A value weighs 1, but a short number a half, a list, an object or a short string not met lately 2, and a long integer
+ * A value weighs 1, but a short integer a half, a list, an object or a short string not met lately 2, and a long integer
  * half its digits. A member's name weighs 10, or nothing where a recent object began with the same names. Counting stops
  * past `most`.
  */
@@ -62,7 +62,7 @@ export function weightOf(text: string, most = MOST_WEIGHT): number {
     } else if (code === CLOSE_OBJECT) sequence = outer.pop() ?? seed;
     else {
       at = endOfWord(text, at);
-      if (at - start <= SHORT_WORD_CHARS) weight += SHORT_WORD;
+      if (at - start <= SHORT_WORD_CHARS && isWhole(text, start, at)) weight += SHORT_WORD;
       else weight += isLongInteger(text, start, at) ? Math.ceil((at - start) / 2) : 1;
     }
   }
@@ -101,6 +101,13 @@ function nextLongInteger(text: string, from: number): [number, number] | undefin
     }
   }
   return undefined;
+}
+
+/** True for a boolean and null too. A fraction or an exponent takes several times as long to read and to print. */
+function isWhole(text: string, start: number, end: number): boolean {
+  if (text.charCodeAt(start) > NINE) return true;
+  for (let at = start + 1; at < end; at++) if (text.charCodeAt(at) < ZERO || text.charCodeAt(at) > NINE) return false;
+  return true;
 }
 
 function isLongInteger(text: string, start: number, end: number): boolean {
