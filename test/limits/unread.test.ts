@@ -34,7 +34,7 @@ function configOf(options: object = {}) {
 /** In this process, with limits that a few answers reach. Only the test sweeps for stalled clients. */
 async function smallGateway(limits: object = {}, options?: object) {
   const usual = { ...UNREAD_LIMITS };
-  Object.assign(UNREAD_LIMITS, { stallSeconds: 3600, ...limits });
+  Object.assign(UNREAD_LIMITS, { stallSeconds: 3600, hoardSeconds: 3600, ...limits });
   onTestFinished(() => void Object.assign(UNREAD_LIMITS, usual));
   return testGateway(configOf(options));
 }
@@ -134,6 +134,16 @@ describe("results that are not read", () => {
     await call(ADMIN_KEY, "s:change");
     for await (const event of stream) if (String(event).includes("tools/list_changed")) return;
     expect.unreachable("the quiet stream was ended");
+  });
+
+  it("are let go sooner for a key that has many, while a slow reader of one gets it whole", async () => {
+    const { url, gateway, key } = await smallGateway({ bytesHoarded: 12 * MIB });
+    const [slow, hoarder] = [await callerAt("rest", url, ADMIN_KEY), await callerAt("rest", url, await key(["s"]))];
+    const [one, ...many] = [await slow("big", EIGHT), await hoarder("big", EIGHT), await hoarder("big", EIGHT)];
+    Object.assign(UNREAD_LIMITS, { hoardSeconds: 0 });
+    gateway.outbox.cutOffStalled();
+    for (const response of many) await expect(text(response)).rejects.toThrow();
+    expect((await text(one)).length).toBeGreaterThan(8 * MIB);
   });
 
   it("count lists too", PATIENT, async () => {

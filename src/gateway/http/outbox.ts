@@ -17,8 +17,11 @@ export const UNREAD_LIMITS = {
   bytes: 512 * MIB,
   /** Past it, a stream gets no progress and no log messages. */
   bytesPerStream: MIB,
-  /** A client that takes nothing for so long is cut off. */
-  stallSeconds: 30,
+  /** A client that takes nothing for so long is cut off. The system's buffers can hide a slow reader for minutes. */
+  stallSeconds: 300,
+  /** The same, for a key with `bytesHoarded` unread. */
+  hoardSeconds: 30,
+  bytesHoarded: 64 * MIB,
   /** Requests that wait behind another on their connection. */
   pipelined: 256,
 } as const;
@@ -190,10 +193,13 @@ export class Outbox {
     if (this.#replies.has(reply)) this.#count(reply, -bytes);
   }
 
-  cutOffStalled(seconds: number = UNREAD_LIMITS.stallSeconds): void {
-    const since = performance.now() - seconds * 1000;
+  cutOffStalled(): void {
+    const { stallSeconds, hoardSeconds, bytesHoarded } = UNREAD_LIMITS;
+    const [now, byKey] = [performance.now(), new Map(this.#byKey)];
     for (const reply of this.#replies) {
-      if (reply.unreadBytes > 0 && reply.movedAt <= since) this.#cutOff(reply, `it read nothing for ${seconds} s`);
+      const seconds = (byKey.get(reply.keyId) ?? 0) >= bytesHoarded ? hoardSeconds : stallSeconds;
+      const isStalled = reply.unreadBytes > 0 && now - reply.movedAt >= seconds * 1000;
+      if (isStalled) this.#cutOff(reply, `it read nothing for ${seconds} s`);
     }
   }
 
