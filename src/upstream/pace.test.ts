@@ -58,8 +58,11 @@ it("does not slow the few long steps of one large call", () => {
 it("lets a light user go on while a heavy one waits", () => {
   const loop = new Loop();
   const [heavy, light] = [new Pace(loop), new Pace(loop)];
+  for (let step = 0; step < 1000; step++) {
+    work(light, 0.5);
+    workedMs += 10;
+  }
   work(heavy, 2000);
-  for (let step = 0; step < 1000; step++) work(light, 0.5);
   work(light, 10);
   expect(light.turn()).toBeUndefined();
   expect(heavy.turn()).toBeInstanceOf(Promise);
