@@ -15,6 +15,19 @@ export function hashOf(secret: string): string {
   return hash("sha256", secret);
 }
 
+/** `hashOf` for one connection, which nearly always repeats its last key. */
+export function rememberingHashOf(): typeof hashOf {
+  let last = "";
+  let lastHash: string | undefined;
+  return (secret) => {
+    // A proxy sends many callers' keys down one connection, so the comparison may not end at the first difference.
+    let difference = secret.length ^ last.length;
+    for (let at = 0; at < secret.length; at++) difference |= secret.charCodeAt(at) ^ last.charCodeAt(at);
+    if (difference !== 0 || lastHash === undefined) [last, lastHash] = [secret, hashOf(secret)];
+    return lastHash;
+  };
+}
+
 /** A whole token, which may follow an escape in JSON or a URL. Random letters hold a capital, and a branch's name seldom. */
 const WHOLE_KEY = /(?<=^|[^\w-]|\\[bfnrt]|\\u[\da-fA-F]{4}|%[\dA-Fa-f]{2})sk-(?=[\w-]{0,42}[A-Z])[\w-]{43,}/g;
 

@@ -5,8 +5,11 @@ export function escapeMatches(text: string, pattern: RegExp): string {
 }
 
 /** JSON leaves these characters bare, but Node 24's `readline` or Python's `splitlines` would end a line at them. */
+const SEPARATORS = /[\x85\u2028\u2029]/g;
+
 export function escapeSeparators(json: string): string {
-  return escapeMatches(json, /[\x85\u2028\u2029]/g);
+  // Looking costs a fraction of replacing, and every message comes by here.
+  return json.search(SEPARATORS) === -1 ? json : escapeMatches(json, SEPARATORS);
 }
 
 export function asLine(json: string): string {

@@ -1,8 +1,10 @@
 import type { IncomingHttpHeaders, IncomingMessage } from "node:http";
-import { isIP } from "node:net";
+import { isIP, type Socket } from "node:net";
 import type { MiddlewareHandler } from "hono";
+import { rememberingHashOf } from "../../config/key-form.ts";
 import type { GatewayConfig } from "../../config/model.ts";
 import { ToolrackError } from "../../errors/index.ts";
+import { oncePer } from "../../json/value.ts";
 import type { Pace } from "../../upstream/pace.ts";
 import { LIMITS } from "../admission.ts";
 import type { Gateway, GatewayEnv, Identity, RequestContext } from "../context.ts";
@@ -13,6 +15,8 @@ type Guard = <Answer>(
   c: RequestContext,
   next: (c: RequestContext) => Answer | Promise<Answer>,
 ) => Answer | Promise<Answer>;
+
+const hasherOf = oncePer<Socket, ReturnType<typeof rememberingHashOf>>(rememberingHashOf);
 
 /** Stands before every route that is not open: Host and Origin, the key, and the key's share of the gateway. */
 export function keyGuard(
@@ -46,7 +50,7 @@ export function keyGuard(
   };
 
   return (c, next) => {
-    const { headers } = c.env.incoming;
+    const { headers, socket } = c.env.incoming;
     const foreign = whyForeign(headers, address, runtime.config.gateway);
     if (foreign) throw new ToolrackError("forbidden", foreign);
     if (draining.aborted)
@@ -54,7 +58,7 @@ export function keyGuard(
 
     const secret = presentedKey(headers);
     if (!secret) throw new ToolrackError("unauthorized", "Send a key, as Authorization: Bearer KEY.");
-    const found = keys.authenticate(secret);
+    const found = keys.authenticate(secret, hasherOf(socket));
     if (found instanceof Promise) return found.then((identity) => inTurn(admit(c, identity), next));
     return inTurn(admit(c, found), next);
   };

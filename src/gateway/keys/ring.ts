@@ -77,8 +77,8 @@ export class KeyRing extends EventEmitter<KeyEvents> {
    * `store_unavailable` where only the store could tell and that cannot be read. A key of another config is
    * rejected as `unauthorized`.
    */
-  authenticate(secret: string): Identity | undefined | Promise<Identity | undefined> {
-    const hash = hashOf(secret);
+  authenticate(secret: string, hasher = hashOf): Identity | undefined | Promise<Identity | undefined> {
+    const hash = hasher(secret);
     // An agent that was given the admin key by mistake stays that agent.
     const configured = this.#configured.byHash.get(hash);
     if (configured) return configured.identity;

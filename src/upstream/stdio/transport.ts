@@ -142,9 +142,12 @@ export class StdioLink extends Link {
     const throttle = this.#throttles.stdout;
     if (typeof line === "string" && line.length >= LARGE_CHUNK_BYTES) throttle.charge(PRICE.line);
     const messages = isParseable(line) ? readMessages(line) : [refusalFor(line) ?? []].flat();
-    const delivered = messages.filter((message) => this.deliver(message));
-    for (const message of messages) if ("method" in message) throttle.charge(PRICE.message);
-    if (delivered.length === 0) this.#note("stdout", line);
+    let isUsed = false;
+    for (const message of messages) {
+      if (this.deliver(message)) isUsed = true;
+      if ("method" in message) throttle.charge(PRICE.message);
+    }
+    if (!isUsed) this.#note("stdout", line);
   }
 }
 
