@@ -3,6 +3,7 @@ import type { Count, RateTable } from "../store/rates.ts";
 import { Pace } from "../upstream/pace.ts";
 import type { Identity } from "./context.ts";
 import { StoreBreaker } from "./store-breaker.ts";
+import { Tally } from "./tally.ts";
 
 /** Each is set well above real use, and refused quickly. docs/reference/limits.md states them. */
 export const LIMITS = {
@@ -41,23 +42,6 @@ const MINUTE_MS = 60_000;
 function bodyBytesOfOneKey(inAll: number): number {
   if (inAll <= LIMITS.bodyBytesUncontended) return LIMITS.bodyBytesPerKey;
   return inAll <= LIMITS.bodyBytesInAll ? LIMITS.bodyBytes : LIMITS.bodyBytesAssured;
-}
-
-/** An amount for each key, and their sum. */
-class Tally {
-  total = 0;
-  readonly #byKey = new Map<string, number>();
-
-  of(key: string): number {
-    return this.#byKey.get(key) ?? 0;
-  }
-
-  add(key: string, by: number): void {
-    this.total += by;
-    const next = this.of(key) + by;
-    if (next === 0) this.#byKey.delete(key);
-    else this.#byKey.set(key, next);
-  }
 }
 
 export interface RequestShare {

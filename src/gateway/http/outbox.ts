@@ -6,6 +6,7 @@ import { ToolrackError } from "../../errors/index.ts";
 import type { Pace } from "../../upstream/pace.ts";
 import { RateLimited } from "../admission.ts";
 import type { Identity, RequestContext } from "../context.ts";
+import { Tally } from "../tally.ts";
 import { errorBody } from "./messages.ts";
 
 const MIB = 2 ** 20;
@@ -141,8 +142,7 @@ export function replyOf(c: RequestContext): Reply {
 
 /** The unread bytes of one gateway. */
 export class Outbox {
-  unreadBytes = 0;
-  readonly #byKey = new Map<string, number>();
+  readonly #unread = new Tally();
   /** From their first wait until they close. */
   readonly #replies = new Set<Reply>();
   readonly #pipelined = new WeakMap<Socket, number>();
@@ -152,6 +152,10 @@ export class Outbox {
     this.#onCutOff = onCutOff;
     const sweep = setInterval(() => this.cutOffStalled(), SWEEP_MS).unref();
     stop.addEventListener("abort", () => clearInterval(sweep));
+  }
+
+  get unreadBytes(): number {
+    return this.#unread.total;
   }
 
   /** A pipelined request begins when the answer before it has been written, so a connection has one answer at a time. */
@@ -171,7 +175,7 @@ export class Outbox {
   }
 
   isFull(keyId: string): boolean {
-    return this.unreadBytes >= UNREAD_LIMITS.bytesPerKey && this.#of(keyId) >= UNREAD_LIMITS.bytesPerKey;
+    return this.unreadBytes >= UNREAD_LIMITS.bytesPerKey && this.#unread.of(keyId) >= UNREAD_LIMITS.bytesPerKey;
   }
 
   add(reply: Reply, bytes: number): void {
@@ -195,9 +199,11 @@ export class Outbox {
 
   cutOffStalled(): void {
     const { stallSeconds, hoardSeconds, bytesHoarded } = UNREAD_LIMITS;
-    const [now, byKey] = [performance.now(), new Map(this.#byKey)];
+    const now = performance.now();
+    // Judged before any is cut off, which would lower its key's sum.
+    const hoarded = new Set([...this.#replies].filter(({ keyId }) => this.#unread.of(keyId) >= bytesHoarded));
     for (const reply of this.#replies) {
-      const seconds = (byKey.get(reply.keyId) ?? 0) >= bytesHoarded ? hoardSeconds : stallSeconds;
+      const seconds = hoarded.has(reply) ? hoardSeconds : stallSeconds;
       const isStalled = reply.unreadBytes > 0 && now - reply.movedAt >= seconds * 1000;
       if (isStalled) this.#cutOff(reply, `it read nothing for ${seconds} s`);
     }
@@ -223,16 +229,9 @@ export class Outbox {
     if (this.#replies.delete(reply)) this.#count(reply, -reply.unreadBytes);
   }
 
-  #of(keyId: string): number {
-    return this.#byKey.get(keyId) ?? 0;
-  }
-
   #count(reply: Reply, bytes: number): void {
     reply.unreadBytes += bytes;
-    this.unreadBytes += bytes;
-    const own = this.#of(reply.keyId) + bytes;
-    if (own === 0) this.#byKey.delete(reply.keyId);
-    else this.#byKey.set(reply.keyId, own);
+    this.#unread.add(reply.keyId, bytes);
   }
 }
 

@@ -1,5 +1,7 @@
 /** A bound on what is kept for clients between their requests, when no open request counts it. */
 
+import { Tally } from "../tally.ts";
+
 export interface AllowanceLimits {
   readonly bytesPerKey: number;
   /** Past so many in all, only a key that stays within `bytesAssured` gets more. */
@@ -9,8 +11,7 @@ export interface AllowanceLimits {
 
 export class Allowance {
   readonly #limits: AllowanceLimits;
-  readonly #byKey = new Map<string, number>();
-  #total = 0;
+  readonly #taken = new Tally();
 
   constructor(limits: AllowanceLimits) {
     this.#limits = limits;
@@ -19,20 +20,13 @@ export class Allowance {
   /** Returns the function that gives the bytes back, or nothing if they are over a limit. */
   take(keyId: string, bytes: number): (() => void) | undefined {
     const { bytesPerKey, bytes: inAll, bytesAssured } = this.#limits;
-    const own = (this.#byKey.get(keyId) ?? 0) + bytes;
-    if (own > bytesPerKey || (this.#total + bytes > inAll && own > bytesAssured)) return undefined;
-    this.#add(keyId, bytes);
+    const own = this.#taken.of(keyId) + bytes;
+    if (own > bytesPerKey || (this.#taken.total + bytes > inAll && own > bytesAssured)) return undefined;
+    this.#taken.add(keyId, bytes);
     let taken = bytes;
     return () => {
-      this.#add(keyId, -taken);
+      this.#taken.add(keyId, -taken);
       taken = 0;
     };
-  }
-
-  #add(keyId: string, bytes: number): void {
-    this.#total += bytes;
-    const own = (this.#byKey.get(keyId) ?? 0) + bytes;
-    if (own === 0) this.#byKey.delete(keyId);
-    else this.#byKey.set(keyId, own);
   }
 }
