@@ -5,7 +5,7 @@ import type { InputSchema, ToolDefinition } from "../catalog/definition.ts";
 import { prefixOf } from "../catalog/exposed-name.ts";
 import { Globs } from "../config/glob.ts";
 import { messageOf, ToolrackError } from "../errors/index.ts";
-import { isObject, type JsonObject, stringifyJson } from "../json/value.ts";
+import { isObject, type JsonObject, stringifyJson, withoutNulls } from "../json/value.ts";
 import { head } from "../outputs/characters.ts";
 import { READ_TOOL } from "../outputs/note.ts";
 import { type Exposure, exposureOf } from "../policy/grant.ts";
@@ -119,7 +119,8 @@ export function takeFixedTool(call: Call): void {
   const tool = fixedTools(exposure).find(({ definition }) => definition.name === target.wanted.name);
   if (!tool) return;
   call.target = { kind: "fixed", tool };
-  call.args = withoutNulls(call.args);
+  // Models often write null for an argument that they mean to leave out.
+  if (isObject(call.args)) call.args = withoutNulls(call.args);
   if (tool.run) return;
   // The inner arguments are not looked into before the inner tool's grant has been.
   const outer = isObject(call.args) ? call.args : undefined;
@@ -148,11 +149,6 @@ export function shownUpFront<Item extends { readonly id: string }>(
 ): readonly Item[] {
   const pinned = new Globs(pin);
   return expose === "all" ? tools : tools.filter(({ id }) => pinned.match(id) !== undefined);
-}
-
-/** Models often write null for an argument that they mean to leave out. */
-function withoutNulls(args: unknown): unknown {
-  return isObject(args) ? Object.fromEntries(Object.entries(args).filter(([, value]) => value !== null)) : args;
 }
 
 /** A refusal or a failure in the form that a model reads. */

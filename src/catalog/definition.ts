@@ -1,4 +1,4 @@
-import { ExactInteger, isObject, type JsonObject, mapLeaves, nestsDeeperThan } from "../json/value.ts";
+import { ExactInteger, isObject, type JsonObject, mapLeaves, nestsDeeperThan, withoutNulls } from "../json/value.ts";
 
 const MAX_NAME_CHARS = 256;
 const MAX_DEFINITION_DEPTH = 200;
@@ -26,6 +26,7 @@ export function readDefinition(raw: unknown): ToolDefinition {
   if (nestsDeeperThan(raw, MAX_DEFINITION_DEPTH)) throw new Error(`it nests deeper than ${MAX_DEFINITION_DEPTH}`);
   // A bound such as 2^63 must stay a number for validators and providers.
   const copy = mapLeaves(raw, (leaf) => (leaf instanceof ExactInteger ? Number(leaf.digits) : leaf)) as JsonObject;
+  // Servers in Go and Python write null for a member that is absent.
   const tool = withoutNulls(copy);
 
   const { name } = tool;
@@ -67,11 +68,6 @@ function readInputSchema(raw: unknown): InputSchema {
     throw new Error('"required" in its inputSchema is not a list of names');
   }
   return { ...schema, type };
-}
-
-/** Servers in Go and Python write null for a member that is absent. */
-function withoutNulls(object: JsonObject): JsonObject {
-  return Object.fromEntries(Object.entries(object).filter(([, value]) => value !== null));
 }
 
 export function toolId(server: string, name: string): string {

@@ -121,6 +121,10 @@ export function isObject(value: unknown): value is JsonObject {
   return typeof value === "object" && value !== null && !Array.isArray(value) && !(value instanceof ExactInteger);
 }
 
+export function withoutNulls(object: JsonObject): JsonObject {
+  return Object.fromEntries(Object.entries(object).filter(([, value]) => value !== null));
+}
+
 /** Whether lists and objects nest more than `limit` deep. A value that contains itself does. */
 export function nestsDeeperThan(value: unknown, limit: number): boolean {
   if (!Array.isArray(value) && !isObject(value)) return false;

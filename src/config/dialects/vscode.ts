@@ -1,6 +1,6 @@
-import { basename, dirname, sep } from "node:path";
+import { basename, dirname } from "node:path";
 import { type Fields, isFields, valueAt } from "../document.ts";
-import { resolvePath } from "../home.ts";
+import { isWithin, resolvePath } from "../home.ts";
 import type { Piece } from "../variables.ts";
 import { type Context, type Dialect, placeholders, type ServerContext, workspaceFolder, wrapper } from "./dialect.ts";
 import { commonFields, withhold } from "./entry.ts";
@@ -66,7 +66,7 @@ function withSandbox({ sandboxEnabled, ...entry }: Fields, context: ServerContex
     resolvePath(variables.text(pieces(place, context), [...path, "sandbox"]), workspaceFolder(context), env);
   const write = (textsAt(own, "filesystem.allowWrite", context) ?? []).map(absolute);
   const overlaps = (denied: string): boolean =>
-    write.some((open) => /[*?[]/.test(denied) || isWithin(denied, open) || isWithin(open, denied));
+    write.some((open) => /[*?[]/.test(denied) || isWithin(denied, [open]) || isWithin(open, [denied]));
   const domains = listAt(own, "network.allowedDomains") ?? [];
   const network = domains.includes("*");
 
@@ -86,8 +86,4 @@ function withSandbox({ sandboxEnabled, ...entry }: Fields, context: ServerContex
     refuse(`network.${network ? "denied" : "allowed"}Domains`, "Toolrack's sandbox has all of the network or none");
   }
   return { ...entry, sandbox: { write, network } };
-}
-
-function isWithin(path: string, folder: string): boolean {
-  return `${path}${sep}`.startsWith(folder.endsWith(sep) ? folder : folder + sep);
 }
