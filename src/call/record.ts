@@ -7,7 +7,7 @@ import { type JsonObject, jsonOf } from "../json/value.ts";
 import { NOBODY } from "../policy/grant.ts";
 import { openSpan } from "../telemetry/spans.ts";
 import { type Call, idOf, type Next, serverNameOf } from "./call.ts";
-import { noteCallEnded } from "./guarded-files.ts";
+import { noteCallEnded } from "./guarded-places.ts";
 import type { Runtime } from "./runtime.ts";
 
 /** How a call ended, or for one that has only been sent, how far it has come. */
