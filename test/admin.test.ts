@@ -1,7 +1,7 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { DatabaseSync } from "@photostructure/sqlite";
 import fc from "fast-check";
-import Libsql from "libsql";
 import { describe, expect, it, onTestFinished } from "vitest";
 import { operatorRoutes, statsOf } from "../src/gateway/admin/operator-routes.ts";
 import * as schemas from "../src/gateway/admin/operator-schemas.ts";
@@ -191,7 +191,7 @@ describe("the summaries of the audit trail", () => {
   it("are the same when the migration makes them from old rows", async () => {
     const file = join(scratch(), "store.db");
     await (await storeAt({ file })).audit.insert([...ROWS, ...Array(BLOCK_ROWS).fill(row())]);
-    const raw = new Libsql(file);
+    const raw = new DatabaseSync(file);
     const read = () => ["audit_minutes", "audit_terms"].map((t) => raw.prepare(`select * from ${t} order by 1`).all());
     const written = read();
     expect(written[1]).toContainEqual({ term: "agent=coder", block: 0 });

@@ -2,7 +2,7 @@ import { once } from "node:events";
 import { cpSync, mkdirSync, renameSync, rmSync, symlinkSync, utimesSync, writeFileSync } from "node:fs";
 import { createServer } from "node:http";
 import { join } from "node:path";
-import Libsql from "libsql";
+import { DatabaseSync } from "@photostructure/sqlite";
 import { describe, expect, it, onTestFinished } from "vitest";
 import { hashOf } from "../src/config/key-form.ts";
 import { loadConfig } from "../src/config/load.ts";
@@ -253,7 +253,7 @@ it("keeps a revocation and a narrowing through a restore from a backup, and a re
   const { serve, file } = user();
   const gateway = await serve();
   const [revoked, narrowed] = [await gateway.key(["s"]), await gateway.key(["s"])];
-  const database = new Libsql(file);
+  const database = new DatabaseSync(file);
   database.exec("pragma busy_timeout = 10000");
   database.exec("create table old_keys as select * from keys; create table old_counters as select * from counters");
   await gateway.admin("/key/delete", { keys: [revoked] });

@@ -1,6 +1,7 @@
 import { closeSync, existsSync, mkdirSync, openSync } from "node:fs";
 import { dirname } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
+import { DatabaseSync, type DatabaseSyncInstance, type StatementSyncInstance } from "@photostructure/sqlite";
 import {
   type CompiledQuery,
   type DatabaseConnection,
@@ -12,8 +13,7 @@ import {
   SqliteIntrospector,
   SqliteQueryCompiler,
 } from "kysely";
-import Libsql from "libsql";
-import { ToolrackError } from "../errors/index.ts";
+import { messageOf, ToolrackError } from "../errors/index.ts";
 import { type Engine, storeFailure, type Tables } from "./database.ts";
 import { nameOf, type SqliteLocation } from "./location.ts";
 
@@ -22,7 +22,7 @@ const MOST_STATEMENTS = 200;
 
 export async function openSqlite(location: SqliteLocation): Promise<Engine> {
   if ("file" in location) createForOwner(location.file);
-  const handle = new Libsql("file" in location ? location.file : ":memory:");
+  const handle = new DatabaseSync("file" in location ? location.file : ":memory:");
   try {
     await whenUnlocked(() => handle.exec("pragma journal_mode = wal"));
   } catch (error) {
@@ -30,7 +30,7 @@ export async function openSqlite(location: SqliteLocation): Promise<Engine> {
     throw error;
   }
   const dialect: Dialect = {
-    createDriver: () => new LibsqlDriver(handle),
+    createDriver: () => new SqliteDriver(handle),
     createAdapter: () => new SqliteAdapter(),
     createQueryCompiler: () => new SqliteQueryCompiler(),
     createIntrospector: (sql) => new SqliteIntrospector(sql),
@@ -49,13 +49,13 @@ export async function openSqlite(location: SqliteLocation): Promise<Engine> {
 /** Writes the store as it is at one moment, without holding up its writers. */
 export async function snapshotSqlite(file: string, into: string): Promise<void> {
   if (!existsSync(file)) throw new ToolrackError("not_found", `There is no store at ${file}. See --from.`);
-  let handle: Libsql.Database | undefined;
+  let handle: DatabaseSyncInstance | undefined;
   try {
-    const source = new Libsql(file);
+    const source = new DatabaseSync(file);
     handle = source;
     // Another program's database would otherwise pass for an empty store.
     await whenUnlocked(() => source.exec("select value from counters"));
-    await whenUnlocked(() => source.prepare("vacuum into ?").run([into]));
+    await whenUnlocked(() => source.prepare("vacuum into ?").run(into));
   } catch (error) {
     throw storeFailure(file, "read", error);
   } finally {
@@ -77,21 +77,32 @@ async function whenUnlocked<Result>(attempt: () => Result): Promise<Result> {
     try {
       return attempt();
     } catch (error) {
-      const busy = (error as { code?: string }).code?.startsWith("SQLITE_BUSY");
+      // The driver gives no code with the error of a statement that returns rows.
+      const busy = messageOf(error) === "database is locked";
       if (!busy || performance.now() > deadline) throw error;
       await sleep(1 + Math.random() * 10);
     }
   }
 }
 
+/** The driver would end a text at its first NUL, and so match another row. */
+function bindable(value: unknown): unknown {
+  return typeof value === "string" ? value.replaceAll("\0", "␀") : value;
+}
+
+interface Prepared {
+  readonly statement: StatementSyncInstance;
+  readonly returnsRows: boolean;
+}
+
 /** One connection, lent to one caller at a time, that prepares each statement once. */
-class LibsqlDriver implements Driver, DatabaseConnection {
-  readonly #handle: Libsql.Database;
-  readonly #statements = new Map<string, Libsql.Statement>();
+class SqliteDriver implements Driver, DatabaseConnection {
+  readonly #handle: DatabaseSyncInstance;
+  readonly #statements = new Map<string, Prepared>();
   #lastTurn: Promise<void> = Promise.resolve();
   #endTurn = (): void => {};
 
-  constructor(handle: Libsql.Database) {
+  constructor(handle: DatabaseSyncInstance) {
     this.#handle = handle;
   }
 
@@ -123,7 +134,7 @@ class LibsqlDriver implements Driver, DatabaseConnection {
 
   async rollbackTransaction(): Promise<void> {
     // On a full disk SQLite has rolled back already, and a second error would hide the cause.
-    if (this.#handle.inTransaction) this.#handle.exec("rollback");
+    if (this.#handle.isTransaction) this.#handle.exec("rollback");
   }
 
   executeQuery<Row>({ sql, parameters }: CompiledQuery): Promise<QueryResult<Row>> {
@@ -133,9 +144,10 @@ class LibsqlDriver implements Driver, DatabaseConnection {
         this.#handle.exec(sql);
         return { rows: [] };
       }
-      const statement = this.#prepare(sql);
-      if (statement.reader) return { rows: statement.all(parameters) as Row[] };
-      return { rows: [], numAffectedRows: BigInt(statement.run(parameters).changes) };
+      const { statement, returnsRows } = this.#prepare(sql);
+      const values = parameters.map(bindable);
+      if (returnsRows) return { rows: statement.all(...values) as Row[] };
+      return { rows: [], numAffectedRows: BigInt(statement.run(...values).changes) };
     });
   }
 
@@ -149,12 +161,13 @@ class LibsqlDriver implements Driver, DatabaseConnection {
     this.#handle.close();
   }
 
-  #prepare(sql: string): Libsql.Statement {
+  #prepare(sql: string): Prepared {
     const known = this.#statements.get(sql);
     if (known) return known;
     if (this.#statements.size >= MOST_STATEMENTS) this.#statements.clear();
     const statement = this.#handle.prepare(sql);
-    this.#statements.set(sql, statement);
-    return statement;
+    const prepared = { statement, returnsRows: statement.columns().length > 0 };
+    this.#statements.set(sql, prepared);
+    return prepared;
   }
 }

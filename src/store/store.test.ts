@@ -4,13 +4,14 @@ import { readdirSync, readFileSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { setTimeout as sleep } from "node:timers/promises";
+import { DatabaseSync } from "@photostructure/sqlite";
 import fc from "fast-check";
-import Libsql from "libsql";
+import { sql } from "kysely";
 import { expect, it, onTestFinished } from "vitest";
 import { scratch } from "../../test/support/scratch.ts";
 import { copyOfFixture, expectFixtureWhole, FIXTURE_SCHEMAS } from "../../test/support/store-fixtures.ts";
 import { storeSuite } from "../../test/support/store-suite.ts";
-import { openStore } from "./store.ts";
+import { openEngine, openStore } from "./store.ts";
 
 const BUILT = new URL("../../dist/store/store.js", import.meta.url).href;
 
@@ -50,7 +51,7 @@ it("keeps every acknowledged key when processes that started together are killed
   await store.close();
   expect(changes.map(({ record }) => record.id)).toEqual(expect.arrayContaining(acknowledged.flat()));
   expect(changes.map(({ revision }) => revision)).toEqual(changes.map((_, index) => index + 1));
-  expect(new Libsql(file).prepare("pragma integrity_check").all()).toEqual([{ integrity_check: "ok" }]);
+  expect(new DatabaseSync(file).prepare("pragma integrity_check").all()).toEqual([{ integrity_check: "ok" }]);
 });
 
 it.skipIf(process.platform === "win32")("makes files that only their owner can read", async () => {
@@ -78,9 +79,16 @@ it("refuses a file that is no database, and leaves it alone", async () => {
 it("waits for another writer without stopping the event loop", async () => {
   const file = join(scratch(), "store.db");
   const store = await openStore({ file });
-  const other = new Libsql(file);
+  const other = new DatabaseSync(file);
   other.exec("begin immediate");
   setTimeout(() => other.exec("commit"), 50);
   expect(await store.keys.insert("id", "hash", {})).toMatchObject({ id: "id" });
   await store.close();
+});
+
+it("embeds a SQLite in which a checkpoint cannot race with another process's write", async () => {
+  const engine = await openEngine({ memory: true });
+  const { rows } = await sql`select sqlite_version() as version`.execute(engine.sql);
+  await engine.close();
+  expect(rows[0].version.localeCompare("3.51.3", "en", { numeric: true })).toBeGreaterThanOrEqual(0);
 });

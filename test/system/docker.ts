@@ -21,7 +21,7 @@ import { program } from "./installed.ts";
 
 export const BASE_IMAGE = "toolrack-test-base:latest";
 
-/** What the native addons of libsql and ast-grep link to, beyond what Node does. */
+/** What the native addons of SQLite and ast-grep link to, beyond what Node does. */
 const ADDON_LIBRARIES = ["librt.so.1", "libutil.so.1", "libdl.so.2", "libpthread.so.0"];
 
 export type Engine = Awaited<ReturnType<typeof startEngine>>;

@@ -3,7 +3,7 @@ import { readFileSync } from "node:fs";
 import { connect, createServer } from "node:net";
 import { join } from "node:path";
 import { setImmediate as nextTurn } from "node:timers/promises";
-import Libsql from "libsql";
+import { DatabaseSync } from "@photostructure/sqlite";
 import pg from "pg";
 import { afterAll, beforeAll, describe, expect, it, onTestFinished } from "vitest";
 import { AuditLog } from "../../src/gateway/audit/log.ts";
@@ -218,7 +218,7 @@ describe("store copy", () => {
 
   it("leaves the target empty when a row cannot be copied", async () => {
     const [file, target] = [copyOfFixture(6), await newLocation()];
-    new Libsql(file).exec("update rates set calls = 'many'");
+    new DatabaseSync(file).exec("update rates set calls = 'many'");
     await expect(copyStore(file, target)).rejects.toThrow("many");
     expect(await query(target.url, "select * from pg_tables where schemaname = 'public'")).toEqual([]);
   });

@@ -1,5 +1,5 @@
 import { join } from "node:path";
-import Libsql from "libsql";
+import { DatabaseSync } from "@photostructure/sqlite";
 import { expect, it, onTestFinished, vi } from "vitest";
 import { scratch } from "../../../test/support/scratch.ts";
 import { createLogger } from "../../log/logger.ts";
@@ -102,7 +102,7 @@ it.each([
 
 it("holds rows while the store refuses them, then writes each once", async () => {
   const { file, audit, add, ids } = await open();
-  const database = new Libsql(file);
+  const database = new DatabaseSync(file);
   database.exec("alter table audit rename to away");
   add();
   await audit.flush();

@@ -2,7 +2,7 @@ import { once } from "node:events";
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import Libsql from "libsql";
+import { DatabaseSync } from "@photostructure/sqlite";
 import { expect, it, onTestFinished, vi } from "vitest";
 import { scratch } from "../../../test/support/scratch.ts";
 import { createLogger } from "../../log/logger.ts";
@@ -91,7 +91,7 @@ it("keeps the config's keys out of the API's reach, and ends one whose secret ch
 it("follows a store that is restored to an earlier state, and misses no revocation after it", async () => {
   const { ring, file } = await open();
   const [kept, doomed] = [await ring.create(), await ring.create()];
-  const database = new Libsql(file);
+  const database = new DatabaseSync(file);
   database.exec("create table old_keys as select * from keys; create table old_counters as select * from counters");
   const lost = await ring.create();
   const changed = [];
@@ -107,7 +107,7 @@ it("follows a store that is restored to an earlier state, and misses no revocati
 it("reads every key again after an outage, since a revision may have been given twice", async () => {
   const { ring, file } = await open();
   const { key } = await ring.create();
-  const database = new Libsql(file);
+  const database = new DatabaseSync(file);
   database.exec("alter table keys rename to away");
   await expect(ring.refresh()).rejects.toMatchObject({ code: "store_unavailable" });
   database.exec("update away set mode = 'plan'; alter table away rename to keys");
@@ -119,7 +119,7 @@ it("accepts known keys for a bounded time while the store is away", async () => 
   const { ring, file } = await open();
   vi.useFakeTimers({ toFake: ["performance"] });
   const { key, id } = await ring.create();
-  const database = new Libsql(file);
+  const database = new DatabaseSync(file);
   database.exec("alter table keys rename to away");
   await expect(ring.authenticate("unknown")).rejects.toMatchObject({ code: "store_unavailable" });
   vi.advanceTimersByTime(OUTAGE_GRACE_MS - 1000);

@@ -1,5 +1,5 @@
 import { existsSync, readFileSync, realpathSync } from "node:fs";
-import { cp, mkdtemp, readFile, rm, writeFile } from "node:fs/promises";
+import { cp, mkdtemp, rm, writeFile } from "node:fs/promises";
 import { createRequire } from "node:module";
 import { tmpdir } from "node:os";
 import { basename, join, posix } from "node:path";
@@ -28,8 +28,7 @@ export async function buildGatewayImage(tag: string, baseImage = DEFAULT_BASE_IM
     };
     for (const name of ["package.json", "dist", "schema"]) await copy(name, join(ROOT, name), CACHES);
     for (const [place, source] of productionTree(ROOT)) await copy(place, source, NEVER_LOADED);
-    const libsql = JSON.parse(await readFile(join(context, "node_modules/libsql/package.json"), "utf8"));
-    await writeFile(join(context, "Dockerfile"), dockerfile(libsql.version));
+    await writeFile(join(context, "Dockerfile"), DOCKERFILE);
     const flags = ["--force-rm", "--build-arg", `BASE_IMAGE=${baseImage}`, "-t", tag];
     return (await attempt(["docker", "build", ...flags, context], "progress")).ok;
   } finally {
@@ -37,18 +36,14 @@ export async function buildGatewayImage(tag: string, baseImage = DEFAULT_BASE_IM
   }
 }
 
-/** libsql is the one native dependency. Only where the host's binary does not load is a registry asked for another. */
-function dockerfile(libsqlVersion: string): string {
-  const loadLibsql = `node -e "require('${INSTALLED_AT}/node_modules/libsql')"`;
-  return `ARG BASE_IMAGE=${DEFAULT_BASE_IMAGE}
+/** SQLite is the one native dependency. Its package has the binaries of every platform, so no registry is asked. */
+const DOCKERFILE = `ARG BASE_IMAGE=${DEFAULT_BASE_IMAGE}
 FROM \${BASE_IMAGE}
 # Looking up a dead sidecar's name can take seconds. With Node's few threads, live ones would wait behind it.
 ENV UV_THREADPOOL_SIZE=64
 USER 0
 COPY node_modules ${INSTALLED_AT}/node_modules
-RUN ${loadLibsql} 2>/dev/null || { \\
-  npm install --prefix /tmp/native --cache /tmp/native/cache --ignore-scripts --no-audit libsql@${libsqlVersion} \\
-  && cp -R /tmp/native/node_modules/@libsql ${INSTALLED_AT}/node_modules/ && rm -rf /tmp/native && ${loadLibsql}; }
+RUN node -e "require('${INSTALLED_AT}/node_modules/@photostructure/sqlite')"
 COPY package.json ${INSTALLED_AT}/
 COPY schema ${INSTALLED_AT}/schema
 COPY dist ${INSTALLED_AT}/dist
@@ -57,7 +52,6 @@ RUN find ${INSTALLED_AT} ! -perm -o+r -exec chmod a+rX {} + && chmod 755 ${INSTA
 ENTRYPOINT ["toolrack"]
 CMD ["--help"]
 `;
-}
 
 interface Manifest {
   readonly dependencies?: Record<string, string>;
