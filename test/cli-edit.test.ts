@@ -1,6 +1,6 @@
 import { spawnSync } from "node:child_process";
-import { chmodSync, existsSync, lstatSync, readdirSync, readFileSync, statSync, symlinkSync } from "node:fs";
-import { join } from "node:path";
+import { chmodSync, lstatSync, readdirSync, readFileSync, statSync, symlinkSync } from "node:fs";
+import { basename, dirname, join } from "node:path";
 import { describe, expect, it } from "vitest";
 import { parse } from "yaml";
 import { addServers, fileToEdit, removeServer } from "../src/config/edit/index.ts";
@@ -145,7 +145,7 @@ describe("an edit", () => {
     const path = join(scratch({ [name]: before }), name);
     await expect(addServers(path, entries, { force: true })).rejects.toThrow(message);
     expect(readFileSync(path)).toEqual(Buffer.from(before));
-    expect(existsSync(`${path}.lock`)).toBe(false);
+    expect(readdirSync(dirname(path))).toEqual([basename(path)]);
   });
 
   it("suggests the server that a misspelt remove may have meant", async () => {

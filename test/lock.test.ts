@@ -2,7 +2,7 @@ import { existsSync, readFileSync, rmSync, symlinkSync, writeFileSync } from "no
 import { join } from "node:path";
 import { describe, expect, it } from "vitest";
 import { readDefinition } from "../src/catalog/definition.ts";
-import { readLockfile, writeLockfile } from "../src/lock/file.ts";
+import { lockfileText, readLockfile } from "../src/lock/file.ts";
 import { formOf, spell, toolsOf } from "../src/lock/form.ts";
 import { runCli } from "./support/cli.ts";
 import { testGateway } from "./support/gateway.ts";
@@ -25,7 +25,7 @@ const asIs = (text) => text;
 async function locked(servers = { p: puppet({ tools: TOOLS }) }) {
   const cwd = scratch({ "toolrack.json": { servers } });
   const [config, path] = [join(cwd, "toolrack.json"), join(cwd, "toolrack.lock")];
-  await writeLockfile(path, new Map([["p", toolsOf(TOOLS, asIs)]]));
+  writeFileSync(path, lockfileText(new Map([["p", toolsOf(TOOLS, asIs)]])));
   const cli = (...words) => runCli(words, { cwd });
   return { cwd, config, path, cli, text: () => readFileSync(path, "utf8") };
 }

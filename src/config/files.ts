@@ -36,11 +36,15 @@ export async function readTextFile(path: string): Promise<{ text: string } | { p
   }
 }
 
-/** Replaces a file in one step, so that a crash leaves the old text or the new. Without a mode, it keeps its own. */
-export async function writeWhole(path: string, text: string, mode?: number): Promise<void> {
+/**
+ * Replaces a file in one step, so that a crash leaves the old text or the new. Without a mode, it keeps its own.
+ * `onWritten` runs once the text is on the disk, and may throw to leave the file as it is.
+ */
+export async function writeWhole(path: string, text: string, mode?: number, onWritten?: () => void): Promise<void> {
   const { default: writeFileAtomic } = await import("write-file-atomic");
   // The library makes a single write(2) and ignores a short one, as on a full disk. `writeFile` does not.
-  await writeFileAtomic(path, "", { mode, tmpfileCreated: (temporary) => writeFile(temporary, text) });
+  const tmpfileCreated = (temporary: string) => writeFile(temporary, text, { flush: true }).then(onWritten);
+  await writeFileAtomic(path, "", { mode, fsync: false, tmpfileCreated });
 }
 
 export const ABSENT = "absent";

@@ -103,7 +103,7 @@ export class Trust {
   }
 
   isAgreed(config: string): boolean {
-    return existsSync(this.#fileOf("agreed", placeOf(config)));
+    return this.#has("agreed", placeOf(config));
   }
 
   /** Takes real paths, before a server can write there. */
@@ -113,7 +113,7 @@ export class Trust {
   }
 
   couldBeFromSandbox(config: string): boolean {
-    if (existsSync(this.#fileOf("covered", placeOf(config)))) return false;
+    if (this.#has("covered", placeOf(config))) return false;
     const writable = this.#list("writable");
     return [config, placeOf(config), realpathSync(config)].some((path) => isWithin(path, writable));
   }
@@ -128,8 +128,14 @@ export class Trust {
     return this.#folderOf("agreed");
   }
 
+  /** A full disk leaves an empty file, which is no fact. */
+  #has(fact: Fact, path: string): boolean {
+    const file = this.#fileOf(fact, path);
+    return existsSync(file) && readFileSync(file, "utf8") === path;
+  }
+
   #add(fact: Fact, path: string): void {
-    if (this.#list(fact).includes(path)) return;
+    if (this.#has(fact, path)) return;
     mkdirSync(this.#folderOf(fact), { recursive: true, mode: 0o700 });
     writeFileSync(this.#fileOf(fact, path), path);
   }

@@ -2,9 +2,9 @@ import { lstatSync, readFileSync, realpathSync, statSync } from "node:fs";
 import { basename, dirname, join } from "node:path";
 import { printParseErrorCode, visit } from "jsonc-parser";
 import { type ToolDefinition, toolId } from "../catalog/definition.ts";
-import { ABSENT, clearPlaceholder, isPlaceholder, stampOf, writeWhole } from "../config/files.ts";
+import { ABSENT, isPlaceholder, stampOf } from "../config/files.ts";
 import type { Config } from "../config/model.ts";
-import { messageOf, ToolrackError, unlessThrown } from "../errors/index.ts";
+import { messageOf, unlessThrown } from "../errors/index.ts";
 import { isObject, type JsonObject } from "../json/value.ts";
 import { hideIn, type Redact } from "../log/redact.ts";
 import { formOf, type LockedServers, type LockedTools, reveal, spell } from "./form.ts";
@@ -67,11 +67,7 @@ export function readLockfile(path: string, config?: string): Lockfile | undefine
   }
 }
 
-export async function writeLockfile(
-  path: string,
-  common: LockedServers,
-  sections: Lockfile["sections"] = new Map(),
-): Promise<void> {
+export function lockfileText(common: LockedServers, sections: Lockfile["sections"] = new Map()): string {
   const entriesOf = (tools: LockedTools): JsonObject =>
     Object.fromEntries([...tools].map(([name, forms]) => [name, forms.length === 1 ? forms[0] : forms]));
   const sectionOf = (servers: LockedServers): JsonObject => ({
@@ -80,14 +76,8 @@ export async function writeLockfile(
   const configs = Object.fromEntries([...sections].map(([name, servers]) => [name, sectionOf(servers)]));
   const head = sections.size === 0 ? { lockfile_version: 1 } : { lockfile_version: VERSION, configs };
   const text = `${spell({ ...head, ...sectionOf(common) })}\n`;
-  try {
-    if (Buffer.byteLength(text) > LARGEST_MEBIBYTES * 2 ** 20) throw new Error(`it is over ${LARGEST_MEBIBYTES} MiB`);
-    clearPlaceholder(path);
-    await writeWhole(path, text);
-  } catch (cause) {
-    const message = `${path} cannot be written: ${messageOf(cause)}. It is unchanged.`;
-    throw new ToolrackError("config_edit", message, { cause });
-  }
+  if (Buffer.byteLength(text) > LARGEST_MEBIBYTES * 2 ** 20) throw new Error(`it is over ${LARGEST_MEBIBYTES} MiB`);
+  return text;
 }
 
 function parse(text: string): Pick<Lockfile, "common" | "sections"> {

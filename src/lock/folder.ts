@@ -2,7 +2,7 @@
 
 import { readdir } from "node:fs/promises";
 import { dirname, join } from "node:path";
-import { lock } from "proper-lockfile";
+import { type LockedFile, withFileLock } from "../config/file-lock.ts";
 import { readTextFile } from "../config/files.ts";
 import { readConfigText } from "../config/load.ts";
 import { messageOf, ToolrackError } from "../errors/index.ts";
@@ -10,7 +10,6 @@ import { type Lockfile, sectionName } from "./file.ts";
 import type { LockedServers } from "./form.ts";
 
 const CONFIG_FILE = /\.(jsonc?|ya?ml|toml)$/i;
-const LOCKING = { realpath: false, stale: 10_000, retries: { retries: 300, factor: 1, minTimeout: 50 } };
 
 interface Neighbour {
   readonly section: string;
@@ -18,13 +17,12 @@ interface Neighbour {
 }
 
 /** Keeps a second `toolrack lock` from writing between this one's reading and writing. */
-export async function exclusively<T>(path: string, work: () => Promise<T>): Promise<T> {
-  const release = await lock(path, LOCKING).catch((cause: unknown) => {
-    throw new ToolrackError("config_edit", `${path} cannot be written: ${messageOf(cause)}. It is unchanged.`, {
-      cause,
-    });
+export async function exclusively(path: string, work: (file: LockedFile) => Promise<void>): Promise<void> {
+  await withFileLock(path, work).catch((cause: unknown) => {
+    if (cause instanceof ToolrackError) throw cause;
+    const message = `${path} cannot be written: ${messageOf(cause)}. Nothing was written.`;
+    throw new ToolrackError("config_edit", message, { cause });
   });
-  return work().finally(release);
 }
 
 /**

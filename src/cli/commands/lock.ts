@@ -1,9 +1,10 @@
 import { toolId } from "../../catalog/definition.ts";
+import type { LockedFile } from "../../config/file-lock.ts";
 import { homeLogger } from "../../config/home-log.ts";
 import { loadConfig } from "../../config/load.ts";
 import { didYouMean, ToolrackError } from "../../errors/index.ts";
 import { type Difference, differences } from "../../lock/differences.ts";
-import { type Lockfile, lockfilePath, readLockfile, writeLockfile } from "../../lock/file.ts";
+import { type Lockfile, lockfilePath, lockfileText, readLockfile } from "../../lock/file.ts";
 import { entriesToSave, exclusively } from "../../lock/folder.ts";
 import { type LockedServers, withSecretsHidden } from "../../lock/form.ts";
 import { scanForLock } from "../../servers/lock-scan.ts";
@@ -35,7 +36,7 @@ export async function lock({ config: named, check, server: only }: LockFlags): P
 
   await untilStopped(async (signal) => {
     const { seen, down, redact } = await scanForLock({ ...config, servers }, homeLogger(), signal, sharedVault());
-    const settle = async (): Promise<void> => {
+    const settle = async (target?: LockedFile): Promise<void> => {
       // Read again, since starting the servers can take long.
       const file = readSound(path, source);
       const locked: LockedServers = file?.servers ?? new Map();
@@ -54,8 +55,8 @@ export async function lock({ config: named, check, server: only }: LockFlags): P
         tell(`${name} was not checked, and ${outcome}: ${down.get(name) ?? "it is switched off in the config"}`);
       }
       if (down.size > 0) process.exitCode = 2;
-      if (check) return report(path, file, found);
-      await writeLockfile(path, common, sections);
+      if (!target) return report(path, file, found);
+      await target.save(lockfileText(common, sections));
       if (file) for (const difference of found) print(show(difference));
       print(`Wrote ${path}: ${tally(found)}.`);
     };

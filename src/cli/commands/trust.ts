@@ -1,7 +1,7 @@
 import { createInterface } from "node:readline";
 import { configIn, findConfigFile, LOCAL_FILES, Trust, UntrustedConfig } from "../../config/find.ts";
 import { resolvePath, toolrackHome } from "../../config/home.ts";
-import { ToolrackError } from "../../errors/index.ts";
+import { messageOf, ToolrackError } from "../../errors/index.ts";
 import { print, tell, visible } from "../output.ts";
 
 interface TrustOptions {
@@ -18,8 +18,13 @@ export function trust(file: string | undefined, { config, revoke }: TrustOptions
     throw new ToolrackError("config_missing", `${cwd} has none of ${LOCAL_FILES.join(", ")}. Name the file.`);
   }
   const record = new Trust(toolrackHome());
-  if (revoke) record.revoke(path);
-  else record.agree(path);
+  try {
+    if (revoke) record.revoke(path);
+    else record.agree(path);
+  } catch (cause) {
+    const message = `The trust in ${path} cannot be changed, since ${toolrackHome()} cannot be written: ${messageOf(cause)}.`;
+    throw new ToolrackError("store_unavailable", message, { cause });
+  }
   print(visible(`${path}: ${revoke ? "no longer trusted" : "trusted"}`));
 }
 

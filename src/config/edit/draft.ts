@@ -1,13 +1,13 @@
 import { existsSync } from "node:fs";
-import { access, constants, lstat, mkdir, readFile, readlink, realpath } from "node:fs/promises";
-import { basename, dirname, extname, resolve } from "node:path";
+import { access, constants, readFile } from "node:fs/promises";
+import { basename, extname } from "node:path";
 import { isDeepStrictEqual } from "node:util";
-import { lock } from "proper-lockfile";
 import { messageOf, ToolrackError } from "../../errors/index.ts";
 import { looksLikeServer } from "../dialects/dialect.ts";
 import { translate } from "../dialects/index.ts";
 import { type Fields, isFields } from "../document.ts";
-import { clearPlaceholder, isPlaceholder, readTextFile, writeWhole } from "../files.ts";
+import { type LockedFile, withFileLock } from "../file-lock.ts";
+import { isPlaceholder, readTextFile } from "../files.ts";
 import { LOCAL_FILES, Trust } from "../find.ts";
 import { toolrackHome } from "../home.ts";
 import { readConfigText } from "../load.ts";
@@ -89,12 +89,6 @@ function foreign(path: string): ToolrackError {
 
 const BYTE_ORDER_MARK = "\uFEFF";
 const OWNER_ONLY = 0o600;
-/** The wait outlasts `stale`, so the lock of a killed process is taken over instead of failing the edit. */
-const LOCKING = {
-  realpath: false,
-  stale: 10_000,
-  retries: { retries: 150, factor: 1, minTimeout: 100, randomize: true },
-};
 
 /**
  * Replaces a file's text in one step, under a lock, so that neither a crash nor a parallel edit loses anything.
@@ -105,19 +99,14 @@ export async function rewriteFile(
   rewrite: (text: string | undefined) => Promise<string | undefined>,
 ): Promise<void> {
   try {
-    const file = await followLinks(path);
-    await mkdir(dirname(file), { recursive: true });
-    const release = await lock(file, LOCKING);
-    try {
-      const exists = existsSync(file) && !isPlaceholder(file);
-      const text = await rewrite(exists ? await textOf(file) : undefined);
+    await withFileLock(path, async (file) => {
+      const exists = existsSync(file.path) && !isPlaceholder(file.path);
+      const text = await rewrite(exists ? await textOf(file.path) : undefined);
       if (text !== undefined) await (exists ? replace(file, text) : create(path, file, text));
-    } finally {
-      await release();
-    }
+    });
   } catch (cause) {
     if (cause instanceof ToolrackError) throw cause;
-    const message = `${path} cannot be edited: ${messageOf(cause)}. It is unchanged; --config names another file.`;
+    const message = `${path} cannot be edited: ${messageOf(cause)}. Nothing was written; --config names another file.`;
     throw new ToolrackError("config_edit", message, { cause });
   }
 }
@@ -129,9 +118,8 @@ async function textOf(file: string): Promise<string> {
 }
 
 /** A config that the user has made needs no further agreement. */
-async function create(path: string, file: string, text: string): Promise<void> {
-  clearPlaceholder(file);
-  await writeWhole(file, text, OWNER_ONLY);
+async function create(path: string, file: LockedFile, text: string): Promise<void> {
+  await file.save(text, OWNER_ONLY);
   try {
     if (LOCAL_FILES.includes(basename(path))) new Trust(toolrackHome()).agree(path);
   } catch {
@@ -139,22 +127,9 @@ async function create(path: string, file: string, text: string): Promise<void> {
   }
 }
 
-async function replace(file: string, text: string): Promise<void> {
+async function replace(file: LockedFile, text: string): Promise<void> {
   // A rename needs only the folder's permission, and would pass over a file that was made read-only.
-  await access(file, constants.W_OK);
-  const hasMark = (await readFile(file, "utf8")).startsWith(BYTE_ORDER_MARK);
-  await writeWhole(file, hasMark ? BYTE_ORDER_MARK + text : text);
-}
-
-/** Unlike `realpath`, this also follows a link to a file that is yet to be created. */
-async function followLinks(path: string): Promise<string> {
-  const real = await realpath(path).catch(unlessMissing);
-  if (real !== undefined) return real;
-  const link = await lstat(path).catch(unlessMissing);
-  return link?.isSymbolicLink() ? followLinks(resolve(await realpath(dirname(path)), await readlink(path))) : path;
-}
-
-function unlessMissing(error: NodeJS.ErrnoException): undefined {
-  if (error.code !== "ENOENT") throw error;
-  return undefined;
+  await access(file.path, constants.W_OK);
+  const hasMark = (await readFile(file.path, "utf8")).startsWith(BYTE_ORDER_MARK);
+  await file.save(hasMark ? BYTE_ORDER_MARK + text : text);
 }

@@ -50,8 +50,9 @@ async function saveNewKey(path: string): Promise<string> {
   const draft = `${path}.${randomUUID()}`;
   try {
     await mkdir(dirname(path), { recursive: true, mode: 0o700 });
-    await writeFile(draft, `${newSecret()}\n`, { mode: 0o600, flush: true });
-    await link(draft, path).finally(() => rm(draft));
+    await writeFile(draft, `${newSecret()}\n`, { mode: 0o600, flush: true })
+      .then(() => link(draft, path))
+      .finally(() => rm(draft, { force: true }));
   } catch (error) {
     if (existsSync(path)) return path;
     const message = `The admin key cannot be saved: ${messageOf(error)}. Set TOOLRACK_HOME or TOOLRACK_ADMIN_KEY.`;

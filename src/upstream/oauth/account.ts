@@ -180,7 +180,7 @@ function onSignal(name: NodeJS.Signals): void {
   if (process.listenerCount(name) === 1 + signalExitListeners()) postponed = name;
 }
 
-/** The file libraries load `signal-exit` 3 and 4, whose listeners end the process when no other listens. */
+/** The host or a file library may load `signal-exit` 3 or 4, whose listeners end the process when no other listens. */
 function signalExitListeners(): number {
   const emitters: ({ count: number } | undefined)[] = [
     Reflect.get(process, "__signal_exit_emitter__"),

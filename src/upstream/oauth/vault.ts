@@ -1,5 +1,7 @@
 import { mkdir, readFile, rm } from "node:fs/promises";
 import { join } from "node:path";
+import { type LockedFile, withFileLock } from "../../config/file-lock.ts";
+import { writeWhole } from "../../config/files.ts";
 import { toolrackHome } from "../../config/home.ts";
 
 /** Keeps each login as text, under a name of hexadecimal digits. */
@@ -11,14 +13,8 @@ export interface TokenVault {
   update(name: string, change: (current: string | undefined) => Promise<string | undefined>): Promise<void>;
 }
 
-/** The wait outlasts a slow exchange and `stale`, so the lock of a killed process is taken over. */
-const LOCKING = {
-  realpath: false,
-  stale: 10_000,
-  retries: { retries: 600, factor: 1, minTimeout: 50, randomize: true },
-  // The default throws from a timer, which would end the host's process after a laptop's sleep.
-  onCompromised: () => {},
-};
+/** It outlasts another process's slow exchange with the issuer. */
+const WAIT_SECONDS = 45;
 
 export function fileVault(folder = join(toolrackHome(), "oauth")): TokenVault {
   const fileOf = (name: string): string => join(folder, `${name}.json`);
@@ -30,18 +26,15 @@ export function fileVault(folder = join(toolrackHome(), "oauth")): TokenVault {
   return {
     read,
     async update(name, change) {
-      const { lock } = await import("proper-lockfile");
-      const { default: writeFileAtomic } = await import("write-file-atomic");
       await mkdir(folder, { recursive: true, mode: 0o700 });
-      const release = await lock(fileOf(name), LOCKING);
-      try {
+      const rewrite = async ({ path }: LockedFile): Promise<void> => {
         const current = await read(name);
         const next = await change(current);
         if (next === undefined) await rm(fileOf(name), { force: true });
-        else if (next !== current) await writeFileAtomic(fileOf(name), next, { mode: 0o600 });
-      } finally {
-        await release().catch(() => {});
-      }
+        // Whatever else has touched the file, the issuer has by now ended the tokens that were in it.
+        else if (next !== current) await writeWhole(path, next, 0o600);
+      };
+      await withFileLock(fileOf(name), rewrite, WAIT_SECONDS);
     },
   };
 }
