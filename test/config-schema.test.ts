@@ -98,7 +98,7 @@ it("never says that a glob misses a server one of whose tools it matches", () =>
     fc.property(word("a", "b", "*", "?"), word("a", "b"), word("a", "b"), (part, server, tool) => {
       const matches = new RegExp(`^${part.replaceAll("*", ".*").replaceAll("?", ".")}$`).test(server);
       expect(matchesGlob(`${part}:*`, `${server}:${tool}`)).toBe(matches);
-      expect(canMatchServer(`${part}:*`, [server])).toBe(matches);
+      expect(canMatchServer(`${part}:*`, new Set([server]))).toBe(matches);
     }),
   );
 });

@@ -64,15 +64,33 @@ export function matchesGlob(glob: string, text: string): boolean {
   return toExpression(glob).test(text);
 }
 
+/** The one server that a glob is about, where it spells the name out. */
+export function serverSpelledIn(glob: string): string | undefined {
+  return /^[^*?:]*(?=:)/.exec(glob)?.[0];
+}
+
+/** The servers that a glob may be about. Most globs name one, which spares trying each glob on every server. */
+export function candidatesFor(glob: string, servers: ReadonlySet<string>): string[] {
+  const spelled = serverSpelledIn(glob);
+  if (spelled === undefined) return [...servers];
+  return servers.has(spelled) ? [spelled] : [];
+}
+
 /** A star could swallow the colon, but whoever writes `git*hub:x` means the part before it as a server's name. */
-export function canMatchServer(glob: string, servers: readonly string[]): boolean {
+export function canMatchServer(glob: string, servers: ReadonlySet<string>): boolean {
   const [serverPart = "", tool] = glob.split(":");
   const [whole, name] = [new Globs([glob]), toExpression(serverPart)];
-  return servers.some((server) => (tool === undefined || name.test(server)) && whole.mayMatchServer(server));
+  return candidatesFor(glob, servers).some(
+    (server) => (tool === undefined || name.test(server)) && whole.mayMatchServer(server),
+  );
 }
 
 /** The globs that the rest of a text must match, given that it begins with `prefix`. None where it cannot match. */
 export function globsAfter(prefix: string, glob: string): string[] {
+  // Most globs are about another server, and that shows before their first wildcard.
+  for (let at = 0; at < prefix.length && glob[at] !== "*" && glob[at] !== "?"; at++) {
+    if (glob[at] !== prefix[at]) return [];
+  }
   const withEmptyStar = (rest: string): string[] => (rest[0] === "*" ? [rest, rest.slice(1)] : [rest]);
   let rests = [glob.replace(/\*+/g, "*")];
   for (const char of prefix) {

@@ -1,7 +1,7 @@
 import { resolve } from "node:path";
 import { didYouMean, ToolrackError } from "../errors/index.ts";
 import type { Finding } from "./document.ts";
-import { onServer } from "./glob.ts";
+import { candidatesFor, onServer } from "./glob.ts";
 import { resolvePath } from "./home.ts";
 import type { Environment } from "./model.ts";
 import type { RuleInput } from "./policy.ts";
@@ -59,7 +59,7 @@ export async function readForImport(
   // A copy, since YAML aliases share objects between servers.
   const servers: Record<string, ServerInput> = JSON.parse(JSON.stringify(chosen));
   for (const server of Object.values(servers)) anchorPaths(server, (relative) => resolvePath(relative, folder, env));
-  const policy = policyOf(input, Object.keys(servers));
+  const policy = policyOf(input, new Set(Object.keys(servers)));
   for (const name of Object.keys(policy.agents)) {
     if (input.agents?.[name]?.key)
       diagnostics.warn(["agents", name, "key"], "is not imported; give the agent a key there");
@@ -68,16 +68,19 @@ export async function readForImport(
 }
 
 /** A glob such as `*` is cut down to the servers that move, so that it neither grants nor denies the others there. */
-function policyOf(input: ConfigInput, servers: readonly string[]): Policy {
+function policyOf(input: ConfigInput, servers: ReadonlySet<string>): Policy {
   const scoped = (globs: readonly string[] | null | undefined): string[] => [
-    ...new Set((globs ?? []).flatMap((glob) => servers.flatMap((server) => onServer(glob, server)))),
+    ...new Set(
+      (globs ?? []).flatMap((glob) => candidatesFor(glob, servers).flatMap((server) => onServer(glob, server))),
+    ),
   ];
   const rules = (input.rules ?? [])
     .map((rule) => ({ ...rule, tools: scoped(rule.tools) }))
     .filter(({ tools }) => tools.length > 0);
+  const ruled = new Set(rules.flatMap((rule) => rule.agents ?? []));
   const agents = Object.entries(input.agents ?? {}).flatMap(([name, agent]): [string, AgentInput][] => {
     const [tools, deny, pin] = [scoped(agent.tools), scoped(agent.deny), scoped(agent.pin)];
-    if (tools.length + deny.length === 0 && !rules.some((rule) => rule.agents?.includes(name))) return [];
+    if (tools.length + deny.length === 0 && !ruled.has(name)) return [];
     const { key: _, tools: _tools, deny: _deny, pin: _pin, ...settings } = agent;
     return [[name, { tools, ...(deny.length > 0 && { deny }), ...(pin.length > 0 && { pin }), ...settings }]];
   });

@@ -42,7 +42,7 @@ export function checkGlobs(globs: unknown, { servers }: Config): string[] {
   if (!Array.isArray(globs) || !globs.every((glob) => typeof glob === "string" && glob.length <= LONGEST_GLOB)) {
     throw new ToolrackError("usage", 'tools is a list of globs over server:tool, such as ["fs:read_*"].');
   }
-  const names = [...servers.keys(), "builtin"];
+  const names = new Set(servers.keys()).add("builtin");
   const stray = globs.find((glob) => !canMatchServer(glob, names));
   if (stray === undefined) return globs;
   const hint = didYouMean(stray.split(":")[0], names) || ' Write SERVER:TOOL, as in "fs:read_*".';

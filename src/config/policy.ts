@@ -37,20 +37,20 @@ export function reviewAgents(input: unknown, diagnostics: Diagnostics): void {
   }
 }
 
-function serverNamesIn(input: unknown): string[] {
+function serverNamesIn(input: unknown): Set<string> {
   const servers = valueAt(input, ["servers"]);
-  return [...Object.keys(isFields(servers) ? servers : {}), "builtin"];
+  return new Set(Object.keys(isFields(servers) ? servers : {})).add("builtin");
 }
 
 function reviewGlob(
   glob: unknown,
   path: Path,
-  { servers, narrows }: { servers: readonly string[]; narrows: boolean },
+  { servers, narrows }: { servers: ReadonlySet<string>; narrows: boolean },
   diagnostics: Diagnostics,
 ): void {
   if (typeof glob !== "string" || glob.length > LONGEST_GLOB) return;
   if (!glob.includes(":") && !(glob.includes("*") && canMatchServer(glob, servers))) {
-    const message = `matches no server:tool id. Did you mean "${respelled(glob, servers)}"?`;
+    const message = `matches no server:tool id. Did you mean "${respelled(glob, [...servers])}"?`;
     // The schema refuses a glob that has no star either, but knows no server's name.
     if (narrows || !glob.includes("*")) diagnostics.restate(path, message);
     else diagnostics.warn(path, message);
@@ -64,7 +64,7 @@ function reviewGlob(
     report(`"${glob}" matches no configured server.${didYouMean(named, servers)}`, !/[*?]/.test(named));
   } else if (tool !== undefined && /^$|^\s|\s$|[{}[\]]/.test(tool)) {
     report(`"${glob}" matches no tool: a glob has only * and ?, and no spaces around the tool's name`, true);
-  } else if (tool !== undefined && servers.includes(named) && ownToolName(tool, named) !== tool) {
+  } else if (tool !== undefined && servers.has(named) && ownToolName(tool, named) !== tool) {
     report(`"${glob}" names the server twice. Did you mean "${named}:${ownToolName(tool, named)}"?`, true);
   }
 }
@@ -104,14 +104,14 @@ export async function reviewRules(input: unknown, diagnostics: Diagnostics): Pro
     return Array.isArray(value) ? [...value.entries()] : [];
   };
   const servers = serverNamesIn(input);
-  const agents = Object.keys(valueAt(input, ["agents"]) ?? {});
+  const agents = new Set(Object.keys(valueAt(input, ["agents"]) ?? {}));
   for (const [index, rule] of itemsAt(["rules"])) {
     const path = ["rules", index];
     for (const [at, glob] of itemsAt([...path, "tools"])) {
       reviewGlob(glob, [...path, "tools", at], { servers, narrows: true }, diagnostics);
     }
     for (const [at, agent] of itemsAt([...path, "agents"])) {
-      if (typeof agent !== "string" || agents.includes(agent)) continue;
+      if (typeof agent !== "string" || agents.has(agent)) continue;
       diagnostics.fault([...path, "agents", at], `"${agent}" is not an agent.${didYouMean(agent, agents)}`);
     }
     if (!isFields(rule) || typeof rule.when !== "string") continue;

@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import type { ApprovalQuestion, ApprovalState, Approvals, OpenApproval } from "../call/approval.ts";
 import { MOST_OPEN_REQUESTS } from "../call/approval.ts";
 import type { Runtime } from "../call/runtime.ts";
@@ -36,7 +37,7 @@ export function viewApprovals(runtime: Runtime, onApproval: OnApproval): Approva
     const decided = waitFor(consult(question, unwanted.signal), { signal: runtime.closing, timeoutSeconds }).then(
       (decision) => {
         state = decision;
-        setTimeout(forget, timeoutSeconds * 1000).unref();
+        sleep(timeoutSeconds * 1000, undefined, { ref: false, signal: runtime.closing }).then(forget, forget);
       },
       () => {
         state = { is: "expired" };

@@ -15,6 +15,8 @@ import { connectionSettings } from "./pool.ts";
 const FORMAT = 1;
 const MOST_FILES = 500;
 const LONGEST_AGE_MS = 30 * 24 * 60 * 60 * 1000;
+/** Other processes write to the folder too, and files expire. */
+const SURVEY_LASTS_MS = 60 * 60 * 1000;
 
 interface CacheContext extends Pick<ToolContext, "log" | "hide" | "redact"> {
   /** A server may have more tools for a client that can answer its questions. */
@@ -50,8 +52,9 @@ export function toolCache(
         if (redact(text) !== text) throw new Error("they hold a secret");
         const { default: writeFileAtomic } = await import("write-file-atomic");
         await mkdir(folder, { recursive: true, mode: 0o700 });
-        await writeFileAtomic(file(), text, { mode: 0o600, fsync: false });
-        await prune(folder);
+        const path = file();
+        await writeFileAtomic(path, text, { mode: 0o600, fsync: false });
+        await makeRoom(folder, path);
       } catch (error) {
         log.warn({ server: config.name, cause: messageOf(error) }, "cannot cache the tools");
       }
@@ -71,13 +74,34 @@ function isExpired(writtenAt: number): boolean {
   return Date.now() - writtenAt > LONGEST_AGE_MS;
 }
 
-async function prune(folder: string): Promise<void> {
+/** The folder's files, oldest first. Looking at all of them for each write would cost the square of the servers. */
+let survey: { readonly folder: string; readonly takenAt: number; readonly paths: Promise<Set<string>> } | undefined;
+
+async function makeRoom(folder: string, written: string): Promise<void> {
+  if (survey?.folder !== folder || Date.now() - survey.takenAt > SURVEY_LASTS_MS) {
+    survey = { folder, takenAt: Date.now(), paths: removeExpired(folder) };
+  }
+  const paths = await survey.paths.catch((error: unknown) => {
+    survey = undefined;
+    throw error;
+  });
+  paths.delete(written);
+  paths.add(written);
+  for (const oldest of paths) {
+    if (paths.size <= MOST_FILES) break;
+    paths.delete(oldest);
+    await rm(oldest, { force: true });
+  }
+}
+
+/** Returns the files that remain, oldest first. */
+async function removeExpired(folder: string): Promise<Set<string>> {
   const paths = (await readdir(folder)).map((name) => join(folder, name));
   // Another writer may rename or remove a file meanwhile.
   const dated = await Promise.allSettled(paths.map(async (path) => ({ path, writtenAt: (await stat(path)).mtimeMs })));
-  const surplus = dated
-    .flatMap((file) => (file.status === "fulfilled" ? [file.value] : []))
-    .sort((a, b) => b.writtenAt - a.writtenAt)
-    .filter(({ writtenAt }, rank) => rank >= MOST_FILES || isExpired(writtenAt));
-  await Promise.all(surplus.map(({ path }) => rm(path, { force: true })));
+  const files = dated.flatMap((file) => (file.status === "fulfilled" ? [file.value] : []));
+  await Promise.all(files.filter(({ writtenAt }) => isExpired(writtenAt)).map(({ path }) => rm(path, { force: true })));
+  // A file with another ending is a write under way, and is about to be renamed.
+  const kept = files.filter(({ path, writtenAt }) => path.endsWith(".json") && !isExpired(writtenAt));
+  return new Set(kept.sort((a, b) => a.writtenAt - b.writtenAt).map(({ path }) => path));
 }

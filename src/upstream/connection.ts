@@ -1,3 +1,4 @@
+import { setMaxListeners } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
 import type {
   ClientCapabilities,
@@ -39,15 +40,18 @@ export class Connection {
   readonly #requests: Requests;
   #agreement: Agreement | undefined;
   #envelope: JsonObject | undefined;
+  readonly #losing = new AbortController();
   #firstRefusal: string | undefined;
 
   constructor(link: Link, context: ConnectionContext) {
     this.link = link;
     this.#context = context;
+    setMaxListeners(0, this.#losing.signal);
     this.#requests = new Requests(link, (error) => this.explain(error));
     this.lost = new Promise((resolve) => {
       const lose = (cause: string): void => {
         this.lostBecause ??= cause;
+        this.#losing.abort();
         resolve(cause);
       };
       link.onstale = (cause) => {
@@ -174,7 +178,8 @@ export class Connection {
     });
     void (async () => {
       await subscription?.closed;
-      await sleep(subscription ? LISTEN_AGAIN_MS : pauseMs, undefined, { ref: false });
+      const untilLost = { ref: false, signal: this.#losing.signal };
+      await sleep(subscription ? LISTEN_AGAIN_MS : pauseMs, undefined, untilLost).catch(() => {});
       if (this.lostBecause !== undefined || signal?.aborted) return;
       await this.#listen(
         filter,

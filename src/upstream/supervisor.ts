@@ -193,6 +193,7 @@ export class Supervisor {
   async close(): Promise<void> {
     if (this.state !== "closed") this.#enter("closed");
     this.#tools.close();
+    this.usage.close();
     clearTimeout(this.#retry?.timer);
     this.#attempt?.stop.abort("the rack was closed");
     await this.connecting;

@@ -50,6 +50,7 @@ export class ToolKeeper {
   readonly #refreshSoon = trailing(() => this.#refreshAndRest(), REFRESH_QUIET_MS, REFRESH_LONGEST_MS);
   readonly #share: ListShare;
   readonly #pace = new Pace();
+  readonly #closing = new AbortController();
   #refreshing: Promise<void> | undefined;
   #changesAnnounced = 0;
   #changesListed = 0;
@@ -98,6 +99,7 @@ export class ToolKeeper {
   }
 
   close(): void {
+    this.#closing.abort();
     this.#share.release();
   }
 
@@ -117,7 +119,8 @@ export class ToolKeeper {
   async #refreshAndRest(): Promise<void> {
     const began = performance.now();
     await this.catchUp();
-    await sleep(Math.min((performance.now() - began) * REST_PER_REFRESH, LONGEST_REST_MS), undefined, { ref: false });
+    const restMs = Math.min((performance.now() - began) * REST_PER_REFRESH, LONGEST_REST_MS);
+    await sleep(restMs, undefined, { ref: false, signal: this.#closing.signal }).catch(() => {});
   }
 
   async #refresh(): Promise<void> {

@@ -2,7 +2,7 @@ import type { Connection } from "./connection.ts";
 
 /** Counts the work under way on a server, to tell when it may be ended. */
 export class Usage {
-  readonly #watches = new Set<NodeJS.Timeout>();
+  readonly #watches = new Map<NodeJS.Timeout, () => void>();
   #active = 0;
 
   get isIdle(): boolean {
@@ -15,14 +15,24 @@ export class Usage {
 
   end(): void {
     this.#active -= 1;
-    if (this.isIdle) for (const watch of this.#watches) watch.refresh();
+    if (this.isIdle) for (const watch of this.#watches.keys()) watch.refresh();
   }
 
   whenIdleFor(ms: number, then: () => void): void {
     const watch = setTimeout(() => {
       if (this.isIdle && this.#watches.delete(watch)) then();
     }, ms).unref();
-    this.#watches.add(watch);
+    this.#watches.set(watch, then);
+  }
+
+  /** Ends every wait now, since a timer would keep the whole rack in memory until it is due. */
+  close(): void {
+    const watches = [...this.#watches];
+    this.#watches.clear();
+    for (const [watch, then] of watches) {
+      clearTimeout(watch);
+      then();
+    }
   }
 }
 

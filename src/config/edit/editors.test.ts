@@ -76,13 +76,26 @@ describe.each([
       fc.property(layout, newName, entry, (shape, name, value) => {
         const { wrapper } = shape;
         const before = file(shape);
-        const added = editor.set(before, wrapper, name, value);
+        const added = editor.set(before, wrapper, { [name]: value });
         expect(serversOf(added, wrapper)).toEqual({ ...serversOf(before, wrapper), [name]: value });
         if (before.includes("\r\n")) expect(added).not.toMatch(/[^\r]\n/);
         const removed = editor.remove(added, wrapper, name);
         expect(serversOf(removed, wrapper)).toEqual(serversOf(before, wrapper));
         expect(commentsOf(removed)).toEqual(commentsOf(before));
         if (shape.count > 0 && shape.finalBreak) expect(removed).toBe(before);
+      }),
+    );
+  });
+
+  it("writes several entries at once as it would one by one", () => {
+    const entries = fc.dictionary(fc.constantFrom("s0", "s1", "s2", "a", "b"), entry, {
+      minKeys: 1,
+      noNullPrototype: true,
+    });
+    fc.assert(
+      fc.property(layout, entries, (shape, all) => {
+        const setOne = (text, [name, value]) => editor.set(text, shape.wrapper, { [name]: value });
+        expect(editor.set(file(shape), shape.wrapper, all)).toBe(Object.entries(all).reduce(setOne, file(shape)));
       }),
     );
   });
@@ -95,7 +108,7 @@ describe.each([
         const name = `s${pick % shape.count}`;
         const before = file(shape);
         const { [name]: _, ...others } = serversOf(before, wrapper);
-        const replaced = editor.set(before, wrapper, name, value);
+        const replaced = editor.set(before, wrapper, { [name]: value });
         const removed = editor.remove(before, wrapper, name);
         expect(serversOf(replaced, wrapper)).toEqual({ ...others, [name]: value });
         expect(serversOf(removed, wrapper)).toEqual(others);
@@ -117,7 +130,7 @@ it.each([
   ["servers:\n  a:\n    command: |\n      c\n", "servers:\n  a:\n    command: |\n      c\n  x:\n    command: c\n"],
   ["servers:\n  a:\n    env:\n      A:\n# end\n", "servers:\n  a:\n    env:\n      A:\n  x:\n    command: c\n# end\n"],
 ])("adds to the YAML %j in its own style", (before, after) => {
-  expect(yamlEditor.set(before, "servers", "x", { command: "c" })).toBe(after);
+  expect(yamlEditor.set(before, "servers", { x: { command: "c" } })).toBe(after);
 });
 
 it.each([
@@ -126,5 +139,5 @@ it.each([
   ['{\n\t"servers": {}\n}', '{\n\t"servers": {\n\t\t"x": 1\n\t}\n}'],
   ['{"servers":{"a":0}}', '{"servers":{"a":0, "x": 1}}'],
 ])("adds to the JSON %j in its own style", (before, after) => {
-  expect(jsonEditor.set(before, "servers", "x", 1)).toBe(after);
+  expect(jsonEditor.set(before, "servers", { x: 1 })).toBe(after);
 });

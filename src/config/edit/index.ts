@@ -29,8 +29,8 @@ export async function addServers(
   // As a file would hold them: without the fields that are undefined.
   const wanted: Fields = JSON.parse(JSON.stringify(entries));
   const outcomes = new Map<string, Outcome>();
-  const warnings: string[] = [];
-  const brought: string[] = [];
+  let warnings: string[] = [];
+  let brought: string[] = [];
 
   await rewriteFile(path, async (before = "") => {
     const draft = await openDraft(path, before, env);
@@ -43,15 +43,16 @@ export async function addServers(
     }
 
     const changed = [...clashes, ...having("added")];
-    const edited = changed.reduce((text, name) => draft.editor.set(text, draft.wrapper, name, wanted[name]), before);
+    const news = Object.fromEntries(changed.map((name) => [name, wanted[name]]));
+    const edited = changed.length > 0 ? draft.editor.set(before, draft.wrapper, news) : before;
     const { text, rest, additions } = withPolicy(draft, edited, policy);
     const { config } = await revise(draft, text, { servers: { ...draft.servers, ...wanted }, rest }, env);
     refuseLostLimits(draft, config, clashes);
     refuseLooserAgents(draft, Object.keys(wanted), policy);
     if (!force) refuseTwins(draft, config, having("added"));
     if (text === before) return undefined;
-    brought.push(...additions);
-    warnings.push(...warningsAbout(changed, config));
+    brought = additions;
+    warnings = warningsAbout(changed, config);
     return text;
   });
   return { outcomes, warnings, brought };

@@ -2,11 +2,11 @@ import { findNodeAtLocation, parseTree } from "jsonc-parser";
 import { appendInBrackets, appendLines, type Editor, type MapSpan, removeFromBraces, setInBraces } from "./span.ts";
 
 export const jsonEditor: Editor = {
-  set(text, wrapper, name, value) {
+  set(text, wrapper, entries) {
     const map = locate(text, wrapper);
-    if (map) return setInBraces(text, map, name, value);
-    if (wrapper !== undefined) return jsonEditor.set(text, undefined, wrapper, { [name]: value });
-    return appendLines(text, JSON.stringify({ [name]: value }, null, 2));
+    if (map) return setInBraces(text, map, entries);
+    if (wrapper !== undefined) return jsonEditor.set(text, undefined, { [wrapper]: entries });
+    return appendLines(text, JSON.stringify(entries, null, 2));
   },
 
   remove(text, wrapper, name) {
@@ -15,11 +15,11 @@ export const jsonEditor: Editor = {
     return map && member ? removeFromBraces(text, map, member) : text;
   },
 
-  append(text, key, item) {
+  append(text, key, items) {
     const root = parseTree(text, [], { allowTrailingComma: true });
     const last = root && findNodeAtLocation(root, [key])?.children?.at(-1);
-    if (!last) return jsonEditor.set(text, undefined, key, [item]);
-    return appendInBrackets(text, { start: last.offset, end: last.offset + last.length }, item);
+    if (!last) return jsonEditor.set(text, undefined, { [key]: items });
+    return appendInBrackets(text, { start: last.offset, end: last.offset + last.length }, items);
   },
 };
 

@@ -3,7 +3,7 @@
 import { isDeepStrictEqual } from "node:util";
 import { ToolrackError } from "../../errors/index.ts";
 import { type Fields, isFields } from "../document.ts";
-import { Globs, onServer } from "../glob.ts";
+import { candidatesFor, Globs, onServer, serverSpelledIn } from "../glob.ts";
 import type { Policy } from "../import.ts";
 import type { Config, ServerConfig } from "../model.ts";
 import type { RuleInput } from "../policy.ts";
@@ -17,27 +17,29 @@ function refusal({ path }: Draft, cause: string): ToolrackError {
 export function withPolicy(draft: Draft, edited: string, policy: Policy) {
   const { editor, config } = draft;
   const rest: Fields = { ...draft.rest };
-  const additions: string[] = [];
-  const rules: RuleInput[] = [...policy.rules];
-  let text = edited;
-  for (const [name, agent] of Object.entries(policy.agents)) {
+  const agents = Object.entries(policy.agents).filter(([name]) => !config.agents.has(name));
+  const denials = Object.entries(policy.agents).flatMap(([name, { deny }]): RuleInput[] => {
     const present = config.agents.get(name);
-    if (present) {
-      const tools = (agent.deny ?? []).filter((glob) => !covers(present.deny, glob));
-      if (tools.length > 0) rules.push({ tools, agents: [name], effect: "deny" });
-      continue;
-    }
-    text = editor.set(text, "agents", name, agent);
-    rest.agents = { ...(isFields(rest.agents) && rest.agents), [name]: agent };
-    additions.push(`agent ${name}`);
+    const tools = present ? uncovered(deny ?? [], present.deny) : [];
+    return tools.length > 0 ? [{ tools, agents: [name], effect: "deny" }] : [];
+  });
+  const presentRules: unknown[] = Array.isArray(rest.rules) ? rest.rules : [];
+  const known = new Set(presentRules.map(textOf));
+  const rules = [...policy.rules, ...denials].filter((rule) => !known.has(textOf(rule)) && known.add(textOf(rule)));
+
+  let text = edited;
+  if (agents.length > 0) {
+    text = editor.set(text, "agents", Object.fromEntries(agents));
+    rest.agents = { ...(isFields(rest.agents) && rest.agents), ...Object.fromEntries(agents) };
   }
-  for (const rule of rules) {
-    const present = Array.isArray(rest.rules) ? rest.rules : [];
-    if (present.some((other) => isDeepStrictEqual(other, rule))) continue;
-    text = editor.append(text, "rules", rule);
-    rest.rules = [...present, rule];
-    additions.push(`${rule.effect} rule for ${rule.tools.join(", ")}`);
+  if (rules.length > 0) {
+    text = editor.append(text, "rules", rules);
+    rest.rules = [...presentRules, ...rules];
   }
+  const additions = [
+    ...agents.map(([name]) => `agent ${name}`),
+    ...rules.map(({ effect, tools }) => `${effect} rule for ${tools.join(", ")}`),
+  ];
   if (additions.length > 0 && !draft.wrapper) {
     const way = 'Move its servers under "servers", or name another file with --config.';
     throw refusal(draft, `a bare map of servers has no place for the ${additions[0]}. ${way}`);
@@ -47,16 +49,18 @@ export function withPolicy(draft: Draft, edited: string, policy: Policy) {
 
 /** An agent of the same name must not get more of a server than the source gave it. */
 export function refuseLooserAgents(draft: Draft, servers: readonly string[], { agents }: Policy): void {
+  const imported = new Set(servers);
   for (const [name, source] of Object.entries(agents)) {
     const present = draft.config.agents.get(name);
-    for (const server of servers) {
-      const granted = (present?.tools ?? []).flatMap((glob) => onServer(glob, server));
-      const wider = granted.find((glob) => !covers(source.tools ?? [], glob));
-      const leavesPlan = granted.length > 0 && source.mode === "plan" && present?.mode !== "plan";
-      if (!wider && !leavesPlan) continue;
-      const gain = wider ? `${wider}, which the source does not grant it` : `${server} outside plan mode`;
-      throw refusal(draft, `its agent ${name} would get ${gain}. Narrow or rename that agent first.`);
-    }
+    const granted = (present?.tools ?? []).flatMap((glob) =>
+      candidatesFor(glob, imported).flatMap((server) => onServer(glob, server)),
+    );
+    const [first] = granted;
+    const [wider] = uncovered(granted, source.tools ?? []);
+    const leavesPlan = source.mode === "plan" && present?.mode !== "plan";
+    if (first === undefined || !(wider || leavesPlan)) continue;
+    const gain = wider ? `${wider}, which the source does not grant it` : `${serverSpelledIn(first)} outside plan mode`;
+    throw refusal(draft, `its agent ${name} would get ${gain}. Narrow or rename that agent first.`);
   }
 }
 
@@ -77,13 +81,14 @@ export function refuseTwins(draft: Draft, after: Config, added: readonly string[
     ...[...after.agents.values()].map(({ name, deny }) => ({ what: `the deny of ${name}`, globs: deny })),
     ...after.rules.map(({ index, tools }) => ({ what: `rule ${index + 1}`, globs: tools.patterns })),
   ];
+  const byTarget = grouped(draft.config.servers.values(), targetOf);
   for (const twin of added.flatMap((name) => after.servers.get(name) ?? [])) {
-    for (const first of draft.config.servers.values()) {
-      if (!isDeepStrictEqual(targetOf(first), targetOf(twin))) continue;
-      const dodges = (globs: readonly string[]): boolean =>
-        globs
-          .flatMap((glob) => onServer(glob, first.name))
-          .some((glob) => !covers(globs, twin.name + glob.slice(first.name.length)));
+    for (const first of byTarget.get(targetOf(twin)) ?? []) {
+      const dodges = (globs: readonly string[]): boolean => {
+        const onFirst = globs.flatMap((glob) => onServer(glob, first.name));
+        const onTwin = onFirst.map((glob) => twin.name + glob.slice(first.name.length));
+        return uncovered(onTwin, globs).length > 0;
+      };
       const [dodged] = [
         ...lostLimits(first, twin).map((field) => `its ${field}`),
         ...denials.filter(({ globs }) => dodges(globs)).map(({ what }) => what),
@@ -110,8 +115,27 @@ export function refuseOrphans(draft: Draft, server: string): void {
   }
 }
 
-function targetOf(server: ServerConfig): unknown[] {
-  return server.transport === "stdio" ? [server.command, server.args, server.env] : [server.url, server.headers];
+function targetOf(server: ServerConfig): string {
+  return textOf(
+    server.transport === "stdio" ? [server.command, server.args, server.env] : [server.url, server.headers],
+  );
+}
+
+/** The same text for equal values, in whatever order their fields are written. */
+function textOf(value: unknown): string {
+  const byName = ([a]: [string, unknown], [b]: [string, unknown]): number => (a < b ? -1 : 1);
+  return JSON.stringify(value, (_, inner) =>
+    isFields(inner) ? Object.fromEntries(Object.entries(inner).sort(byName)) : inner,
+  );
+}
+
+function grouped<Item, Key>(items: Iterable<Item>, keyOf: (item: Item) => Key): Map<Key, Item[]> {
+  const groups = new Map<Key, Item[]>();
+  for (const item of items) {
+    const key = keyOf(item);
+    if (!groups.get(key)?.push(item)) groups.set(key, [item]);
+  }
+  return groups;
 }
 
 function lostLimits(old: ServerConfig, next: ServerConfig): string[] {
@@ -120,15 +144,22 @@ function lostLimits(old: ServerConfig, next: ServerConfig): string[] {
     server.transport !== "stdio" && server.oauth ? server.oauth.scope : undefined;
   const isKept = {
     include_tools: !old.includeTools || next.includeTools?.every((tool) => old.includeTools?.includes(tool)),
-    exclude_tools: old.excludeTools.every((glob) => covers(next.excludeTools, glob)),
+    exclude_tools: uncovered(old.excludeTools, next.excludeTools).length === 0,
     sandbox: !sandboxOf(old) || isDeepStrictEqual(sandboxOf(old), sandboxOf(next)),
     "oauth.scopes": !scopeOf(old) || scopeOf(old) === scopeOf(next),
   };
   return Object.entries(isKept).flatMap(([field, kept]) => (kept ? [] : [field]));
 }
 
-/** Whether the globs match all that `glob` does. Read as text, its star is matched by a star, or wrongly by a `?`. */
-function covers(globs: readonly string[], glob: string): boolean {
-  const safe = globs.filter((one) => one === glob || !(one.includes("?") && glob.includes("*")));
-  return new Globs(safe).match(glob) !== undefined;
+/** Those of `wanted` that match something which `globs` do not. */
+function uncovered(wanted: readonly string[], globs: readonly string[]): string[] {
+  if (wanted.length === 0) return [];
+  const byServer = grouped(globs, serverSpelledIn);
+  return wanted.filter((glob) => {
+    const server = serverSpelledIn(glob);
+    const near = server === undefined ? globs : [...(byServer.get(server) ?? []), ...(byServer.get(undefined) ?? [])];
+    // Read as text, a star is matched by a star, or wrongly by a `?`.
+    const safe = near.filter((one) => one === glob || !(one.includes("?") && glob.includes("*")));
+    return new Globs(safe).match(glob) === undefined;
+  });
 }

@@ -3,6 +3,8 @@
  * reformat all of it, and the libraries' own edits drop the comments next to a removed entry.
  */
 
+import type { Fields } from "../document.ts";
+
 interface Span {
   readonly start: number;
   readonly end: number;
@@ -18,12 +20,15 @@ export interface MapSpan extends Span {
   readonly members: readonly Member[];
 }
 
-/** The map of servers is the value of `wrapper`, or without one the whole document. */
+/**
+ * The map of servers is the value of `wrapper`, or without one the whole document. Each call parses the whole text,
+ * so it takes all of its entries or items at once, and at least one.
+ */
 export interface Editor {
-  set(text: string, wrapper: string | undefined, name: string, value: unknown): string;
+  set(text: string, wrapper: string | undefined, entries: Fields): string;
   remove(text: string, wrapper: string | undefined, name: string): string;
-  /** Adds an item to the list that a top-level key holds, or starts that list. */
-  append(text: string, key: string, item: unknown): string;
+  /** Adds items to the list that a top-level key holds, or starts that list. */
+  append(text: string, key: string, items: readonly unknown[]): string;
 }
 
 export function splice(text: string, { start, end }: Span, replacement: string): string {
@@ -32,6 +37,28 @@ export function splice(text: string, { start, end }: Span, replacement: string):
 
 export function insert(text: string, offset: number, addition: string): string {
   return splice(text, { start: offset, end: offset }, addition);
+}
+
+/** The entries that the map does not have yet. */
+export function newEntries(map: MapSpan, entries: Fields): [string, unknown][] {
+  const present = new Set(map.members.map(({ name }) => name));
+  return Object.entries(entries).filter(([name]) => !present.has(name));
+}
+
+/** Writes anew each member that is among the entries. The text may have grown after the last member. */
+export function replaceMembers(
+  text: string,
+  map: MapSpan,
+  entries: Fields,
+  write: (entry: [string, unknown]) => string,
+): string {
+  let [done, offset] = ["", 0];
+  for (const { name, start, end } of map.members) {
+    if (!Object.hasOwn(entries, name)) continue;
+    done += text.slice(offset, start) + write([name, entries[name]]);
+    offset = end;
+  }
+  return done + text.slice(offset);
 }
 
 function lineStart(text: string, offset: number): number {
@@ -53,7 +80,7 @@ export function indentAt(text: string, offset: number): string {
 
 /** Gives each line after the first the indent, and the line breaks of `text`. */
 export function continued(lines: string, indent: string, text: string): string {
-  return lines.replaceAll("\n", lineBreakOf(text) + indent);
+  return lines.replaceAll("\n", () => lineBreakOf(text) + indent);
 }
 
 /** Removes the lines that the span touches, with one line break each. */
@@ -70,32 +97,33 @@ export function appendLines(text: string, lines: string): string {
 
 const SPACE_AND_COMMENTS = /^(?:\s|\/\/[^\r\n]*|\/\*[\s\S]*?\*\/|#[^\r\n]*)*/;
 
-export function setInBraces(text: string, map: MapSpan, name: string, value: unknown): string {
+export function setInBraces(text: string, map: MapSpan, entries: Fields): string {
   const last = map.members.at(-1);
   const step = /^[ \t]+(?=["\w])/m.exec(text)?.[0] ?? "  ";
   const outer = indentAt(text, map.start);
   const close = map.end - 1;
   const inline = last !== undefined && !text.slice(map.start, close).includes("\n");
   const indent = last && last.start > lineEnd(text, map.start) ? indentAt(text, last.start) : outer + step;
-  const member = continued(`${JSON.stringify(name)}: ${JSON.stringify(value, null, inline ? "" : step)}`, indent, text);
+  const write = ([name, value]: [string, unknown]): string =>
+    continued(`${JSON.stringify(name)}: ${JSON.stringify(value, null, inline ? "" : step)}`, indent, text);
 
-  const existing = map.members.find((candidate) => candidate.name === name);
-  if (existing) return splice(text, existing, member);
+  const members = newEntries(map, entries).map(write);
+  if (members.length === 0) return replaceMembers(text, map, entries, write);
 
   const trailingComma = last !== undefined && commaAfter(text, last) !== undefined;
   const contentEnd = text.slice(0, close).trimEnd().length;
   const closesOnOwnLine = text.slice(contentEnd, close).includes("\n");
   const before = inline ? " " : continued("\n", indent, text);
   const after = inline || closesOnOwnLine ? "" : continued("\n", outer, text);
-  const added = insert(text, contentEnd, before + member + (trailingComma ? "," : "") + after);
-  return last && !trailingComma ? insert(added, last.end, ",") : added;
+  const added = insert(text, contentEnd, before + members.join(`,${before}`) + (trailingComma ? "," : "") + after);
+  return replaceMembers(last && !trailingComma ? insert(added, last.end, ",") : added, map, entries, write);
 }
 
-/** Adds an item to a list in brackets, whose last item is `last`. */
-export function appendInBrackets(text: string, last: Span, item: unknown): string {
+/** Adds items to a list in brackets, whose last item is `last`. */
+export function appendInBrackets(text: string, last: Span, items: readonly unknown[]): string {
   const onOwnLine = text.slice(lineStart(text, last.start), last.start).trim() === "";
   const gap = onOwnLine ? continued("\n", indentAt(text, last.start), text) : " ";
-  return insert(text, last.end, `,${gap}${JSON.stringify(item)}`);
+  return insert(text, last.end, items.map((item) => `,${gap}${JSON.stringify(item)}`).join(""));
 }
 
 export function removeFromBraces(text: string, map: MapSpan, member: Member): string {

@@ -18,8 +18,10 @@ import {
   insert,
   lineEnd,
   type MapSpan,
+  newEntries,
   removeFromBraces,
   removeLines,
+  replaceMembers,
   setInBraces,
   splice,
 } from "./span.ts";
@@ -29,27 +31,34 @@ type Pair = YAMLMap.Parsed["items"][number];
 const EMPTY_VALUE = /^(\{\s*\}|null|~)?$/i;
 
 export const yamlEditor: Editor = {
-  set(text, wrapper, name, value) {
+  set(text, wrapper, entries) {
     const { root, holder, node } = locate(text, wrapper);
     const inFlow = isMap(root) && root.flow;
     if (wrapper !== undefined && (!holder || (inFlow && !isMap(node)))) {
-      return yamlEditor.set(text, undefined, wrapper, { [name]: value });
+      return yamlEditor.set(text, undefined, { [wrapper]: entries });
     }
     const step = /^ +(?=[^\s#])/m.exec(text)?.[0] ?? "  ";
-    const block = render({ [name]: value }, step);
+    const block = (): string => render(entries, step);
     const written = node ? text.slice(node.range[0], node.range[1]) : "";
 
-    if (holder && !inFlow && EMPTY_VALUE.test(written)) return fill(text, holder, block, step);
-    if (!isMap(node)) return appendLines(text, block);
+    if (holder && !inFlow && EMPTY_VALUE.test(written)) return fill(text, holder, block(), step);
+    if (!isMap(node)) return appendLines(text, block());
 
     const map = spanOf(text, node);
     if (!holder && EMPTY_VALUE.test(written))
-      return splice(text, map, continued(block, indentAt(text, map.start), text));
-    if (node.flow) return setInBraces(text, map, name, value);
+      return splice(text, map, continued(block(), indentAt(text, map.start), text));
+    if (node.flow) return setInBraces(text, map, entries);
     const indent = indentAt(text, map.start);
-    const existing = map.members.find((member) => member.name === name);
-    if (existing) return splice(text, existing, continued(block, indent, text));
-    return insert(text, afterDeeperComments(text, map.end, indent), continued(`\n${block}`, indent, text));
+    const write = ([name, value]: [string, unknown]): string =>
+      continued(render({ [name]: value }, step), indent, text);
+    const lineBreak = continued("\n", indent, text);
+    const added = newEntries(map, entries).map((entry) => lineBreak + write(entry));
+    return replaceMembers(
+      insert(text, afterDeeperComments(text, map.end, indent), added.join("")),
+      map,
+      entries,
+      write,
+    );
   },
 
   remove(text, wrapper, name) {
@@ -65,15 +74,15 @@ export const yamlEditor: Editor = {
     return insert(removeLines(text, member), text.indexOf(":", holder.key.range[1]) + 1, " {}");
   },
 
-  append(text, key, item) {
+  append(text, key, items) {
     const { root, holder, node } = locate(text, key);
     const last = isSeq(node) ? (node.items.at(-1) as ParsedNode | undefined) : undefined;
-    if (!last && holder && isMap(root) && !root.flow) return fill(text, holder, render([item], "  "), "  ");
-    if (!isSeq(node) || !last) return yamlEditor.set(text, undefined, key, [item]);
+    if (!last && holder && isMap(root) && !root.flow) return fill(text, holder, render(items, "  "), "  ");
+    if (!isSeq(node) || !last) return yamlEditor.set(text, undefined, { [key]: items });
     const end = endOf(text, last);
-    if (node.flow) return appendInBrackets(text, { start: last.range[0], end }, item);
+    if (node.flow) return appendInBrackets(text, { start: last.range[0], end }, items);
     const indent = indentAt(text, node.range[0]);
-    return insert(text, afterDeeperComments(text, end, indent), continued(`\n${render([item], "  ")}`, indent, text));
+    return insert(text, afterDeeperComments(text, end, indent), continued(`\n${render(items, "  ")}`, indent, text));
   },
 };
 
@@ -91,7 +100,8 @@ function render(value: unknown, step: string): string {
 }
 
 function locate(text: string, wrapper?: string): { root: ParsedNode | null; holder?: Pair; node?: ParsedNode | null } {
-  const root = parseDocument(text, { stringKeys: true }).contents;
+  // The text is known to load, and the library would compare each key with every other.
+  const root = parseDocument(text, { stringKeys: true, uniqueKeys: false }).contents;
   if (wrapper === undefined) return { root, node: root };
   const holder = isMap(root) ? root.items.find((pair) => nameOf(pair) === wrapper) : undefined;
   return { root, holder, node: holder?.value };
@@ -110,7 +120,10 @@ function spanOf(text: string, map: YAMLMap.Parsed): MapSpan {
 function endOf(text: string, item: ParsedNode | Pair): number {
   if (isPair(item)) return endOf(text, item.value ?? item.key);
   const last = isCollection(item) && !item.flow ? item.items.at(-1) : undefined;
-  return last ? endOf(text, last) : text.slice(0, item.range[1]).replace(/(\r?\n)+$/, "").length;
+  if (last) return endOf(text, last);
+  let end = item.range[1];
+  while (text[end - 1] === "\n") end -= text[end - 2] === "\r" ? 2 : 1;
+  return end;
 }
 
 function withoutValue(text: string, { range }: ParsedNode): string {
