@@ -85,12 +85,17 @@ export function canMatchServer(glob: string, servers: ReadonlySet<string>): bool
   );
 }
 
+/** A quick look as far as the first wildcard, which is enough to pass over the globs about other servers. */
+export function mayBeginWith(prefix: string, glob: string): boolean {
+  for (let at = 0; at < prefix.length && glob[at] !== "*" && glob[at] !== "?"; at++) {
+    if (glob[at] !== prefix[at]) return false;
+  }
+  return true;
+}
+
 /** The globs that the rest of a text must match, given that it begins with `prefix`. None where it cannot match. */
 export function globsAfter(prefix: string, glob: string): string[] {
-  // Most globs are about another server, and that shows before their first wildcard.
-  for (let at = 0; at < prefix.length && glob[at] !== "*" && glob[at] !== "?"; at++) {
-    if (glob[at] !== prefix[at]) return [];
-  }
+  if (!mayBeginWith(prefix, glob)) return [];
   const withEmptyStar = (rest: string): string[] => (rest[0] === "*" ? [rest, rest.slice(1)] : [rest]);
   let rests = [glob.replace(/\*+/g, "*")];
   for (const char of prefix) {

@@ -18,7 +18,7 @@ import type { InstanceContext } from "./instances.ts";
 import { Pool } from "./pool.ts";
 import { LockReport, UnmatchedReport } from "./reports.ts";
 import type { Secrets } from "./secrets.ts";
-import { toolCache } from "./tool-cache.ts";
+import { CacheFolder, toolCache } from "./tool-cache.ts";
 
 export interface Notice {
   readonly server: string;
@@ -70,6 +70,7 @@ export class ServerRegistry extends EventEmitter<RegistryEvents> {
   readonly #lockReport = new LockReport(this);
   readonly #unmatchedReport = new UnmatchedReport(this);
   readonly #vault: TokenVault | undefined;
+  readonly #cacheFolder = new CacheFolder();
   readonly #retiring = new Set<Supervisor>();
   readonly #passesQuestions: boolean;
   readonly #elicits: boolean;
@@ -192,7 +193,10 @@ export class ServerRegistry extends EventEmitter<RegistryEvents> {
       ...context,
       lock: this.lock,
       profile,
-      cache: config.enabled && config.start === "lazy" ? toolCache(config, context, this.config.path) : undefined,
+      cache:
+        config.enabled && config.start === "lazy"
+          ? toolCache(this.#cacheFolder, config, context, this.config.path)
+          : undefined,
       onStatus: () => {
         const pool = this.pools.get(server);
         if (pool?.main === instance) this.#announce("server", pool.status);

@@ -88,8 +88,8 @@ export class Secrets {
     const { matcher } = this.#unmistakable;
     const settings = server ? settingsOf(server) : [];
     // A word in a folder's name is there by chance.
-    const isOwn = (secret: string): boolean =>
-      settings.some((setting) => (isPath(setting) ? setting === secret : setting.includes(secret)));
+    const [paths, texts] = [new Set(settings.filter(isPath)), settings.filter((setting) => !isPath(setting))];
+    const isOwn = (secret: string): boolean => paths.has(secret) || texts.some((text) => text.includes(secret));
     const own = [...this.#lasting].filter((secret) => !isLong(secret) && isOwn(secret));
     // With the user "neo4j", the tool `read_neo4j` keeps its name, and an enum of databases keeps each of them.
     const names = server ? namesGivenTo(server) : [];

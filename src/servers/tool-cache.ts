@@ -24,11 +24,12 @@ interface CacheContext extends Pick<ToolContext, "log" | "hide" | "redact"> {
 }
 
 export function toolCache(
+  cacheFolder: CacheFolder,
   config: ServerConfig,
   { log, hide, redact, offered }: CacheContext,
   source?: string,
 ): ProfileCache {
-  const folder = join(toolrackHome(), "tool-cache");
+  const folder = cacheFolder.path;
   const file = (): string => join(folder, `${keyOf(config, offered, source)}.json`);
   return {
     read() {
@@ -54,7 +55,7 @@ export function toolCache(
         await mkdir(folder, { recursive: true, mode: 0o700 });
         const path = file();
         await writeFileAtomic(path, text, { mode: 0o600, fsync: false });
-        await makeRoom(folder, path);
+        await cacheFolder.makeRoomFor(path);
       } catch (error) {
         log.warn({ server: config.name, cause: messageOf(error) }, "cannot cache the tools");
       }
@@ -74,23 +75,26 @@ function isExpired(writtenAt: number): boolean {
   return Date.now() - writtenAt > LONGEST_AGE_MS;
 }
 
-/** The folder's files, oldest first. Looking at all of them for each write would cost the square of the servers. */
-let survey: { readonly folder: string; readonly takenAt: number; readonly paths: Promise<Set<string>> } | undefined;
+/** Keeps count of the files for all of a rack's servers. A look at each file for each write would cost their square. */
+export class CacheFolder {
+  readonly path = join(toolrackHome(), "tool-cache");
+  #survey: { readonly takenAt: number; readonly oldestFirst: Promise<Set<string>> } | undefined;
 
-async function makeRoom(folder: string, written: string): Promise<void> {
-  if (survey?.folder !== folder || Date.now() - survey.takenAt > SURVEY_LASTS_MS) {
-    survey = { folder, takenAt: Date.now(), paths: removeExpired(folder) };
-  }
-  const paths = await survey.paths.catch((error: unknown) => {
-    survey = undefined;
-    throw error;
-  });
-  paths.delete(written);
-  paths.add(written);
-  for (const oldest of paths) {
-    if (paths.size <= MOST_FILES) break;
-    paths.delete(oldest);
-    await rm(oldest, { force: true });
+  async makeRoomFor(written: string): Promise<void> {
+    if (!this.#survey || Date.now() - this.#survey.takenAt > SURVEY_LASTS_MS) {
+      this.#survey = { takenAt: Date.now(), oldestFirst: removeExpired(this.path) };
+    }
+    const files = await this.#survey.oldestFirst.catch((error: unknown) => {
+      this.#survey = undefined;
+      throw error;
+    });
+    files.delete(written);
+    files.add(written);
+    for (const oldest of files) {
+      if (files.size <= MOST_FILES) break;
+      files.delete(oldest);
+      await rm(oldest, { force: true });
+    }
   }
 }
 

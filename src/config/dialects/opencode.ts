@@ -1,5 +1,6 @@
 import { basename, join } from "node:path";
 import { type Fields, isFields, valueAt } from "../document.ts";
+import { mayBeginWith } from "../glob.ts";
 import { userHome } from "../home.ts";
 import { type Dialect, piecesOf, type ServerContext, wrapper } from "./dialect.ts";
 import { commonFields, extended, fromMilliseconds } from "./entry.ts";
@@ -74,8 +75,31 @@ const EFFECTS = new Map<unknown, Effect>([
   ["deny", "deny"],
 ]);
 
-/** `tools`, `permission` and opencode 2's `permissions` hold globs over `server_tool`. */
+interface WrittenRule {
+  readonly setting: string;
+  readonly glob: string;
+  readonly word: unknown;
+}
+
+/** Every server of a file asks about the same rules. */
+const writtenBySettings = new WeakMap<Fields, readonly WrittenRule[]>();
+
 function toolRules(settings: Fields, context: ServerContext): ToolRule[] {
+  const written = writtenBySettings.get(settings) ?? writtenRules(settings);
+  writtenBySettings.set(settings, written);
+  const prefix = `${nameForModels(context.name)}_`;
+  return written
+    .filter(({ glob }) => mayBeginWith(prefix, glob))
+    .flatMap(({ setting, glob, word }) =>
+      rulesAfter(prefix, glob, "deny").map((rule) => ({
+        ...rule,
+        effect: effectOf(word, EFFECTS, `"${glob}" in ${setting}`, context),
+      })),
+    );
+}
+
+/** `tools`, `permission` and opencode 2's `permissions` hold globs over `server_tool`. */
+function writtenRules(settings: Fields): WrittenRule[] {
   const written = ["tools", "permission"].flatMap((setting) => {
     const rules = settings[setting];
     return Object.entries(isFields(rules) ? rules : { "*": rules }).map(([glob, rule]) => ({
@@ -90,11 +114,5 @@ function toolRules(settings: Fields, context: ServerContext): ToolRule[] {
     if (resource === "*" || effect !== "allow")
       written.push({ setting: "permissions", glob: textOr(action, "*"), word: effect });
   }
-  return written.flatMap(({ setting, glob, word }) => {
-    if (word === undefined || word === null) return [];
-    return rulesAfter(`${nameForModels(context.name)}_`, glob, "deny").map((rule) => ({
-      ...rule,
-      effect: effectOf(word, EFFECTS, `"${glob}" in ${setting}`, context),
-    }));
-  });
+  return written.filter(({ word }) => word !== undefined && word !== null);
 }

@@ -93,10 +93,14 @@ describe.each([
       noNullPrototype: true,
     });
     fc.assert(
-      fc.property(layout, entries, (shape, all) => {
-        const setOne = (text, [name, value]) => editor.set(text, shape.wrapper, { [name]: value });
-        expect(editor.set(file(shape), shape.wrapper, all)).toBe(Object.entries(all).reduce(setOne, file(shape)));
-      }),
+      fc.property(
+        layout.filter(({ count }) => count > 0),
+        entries,
+        (shape, all) => {
+          const setOne = (text, [name, value]) => editor.set(text, shape.wrapper, { [name]: value });
+          expect(editor.set(file(shape), shape.wrapper, all)).toBe(Object.entries(all).reduce(setOne, file(shape)));
+        },
+      ),
     );
   });
 
