@@ -65,9 +65,16 @@ export async function record(call: Call, next: Next): Promise<JsonObject> {
   } finally {
     call.leave?.();
     noteCallEnded();
-    if (summary) {
-      span.end(summary);
-      environment.record?.(summary);
+    // Neither may hide the result of a tool that has run, and the host's tracer may not cost the audit row.
+    try {
+      if (summary) span.end(summary);
+    } catch (error) {
+      runtime.log.warn({ cause: messageOf(error) }, "cannot end a call's span");
+    }
+    try {
+      if (summary) environment.record?.(summary);
+    } catch (error) {
+      runtime.log.error({ tool: summary?.tool, cause: messageOf(error) }, "cannot record a call");
     }
   }
 }

@@ -5,7 +5,7 @@ import spawn from "cross-spawn";
 import type { Environment } from "../config/model.ts";
 import { messageOf } from "../errors/index.ts";
 import type { Logger } from "../log/logger.ts";
-import { guardTree, LEADS_GROUP, startGuard } from "../upstream/stdio/process-tree.ts";
+import { guardTree, LEADS_GROUP, startGuard, whyNotSpawned } from "../upstream/stdio/process-tree.ts";
 import { tell } from "./output.ts";
 
 export const PASSED_SIGNALS = ["SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT"] as const;
@@ -44,7 +44,7 @@ export function startCommand(
       ([code, signal]): number => code ?? statusAfter(signal),
       (error: NodeJS.ErrnoException) => {
         const isMissing = error.code === "ENOENT";
-        tell(`${program} cannot be run: ${isMissing ? "there is no such command. Check PATH" : messageOf(error)}.`);
+        tell(`${program} cannot be run: ${isMissing ? "there is no such command. Check PATH" : whyNotSpawned(error)}.`);
         return isMissing ? NOT_FOUND : CANNOT_RUN;
       },
     )

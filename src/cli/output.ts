@@ -1,9 +1,50 @@
+import { writeFileSync } from "node:fs";
+import { Socket } from "node:net";
+import type { Writable } from "node:stream";
 import { stringifyJson } from "../json/value.ts";
 import { head } from "../outputs/characters.ts";
 
+/** A reader such as `head` may close the pipe early. The command still finishes, and ends its servers. */
+export function isClosedPipe(error: NodeJS.ErrnoException): boolean {
+  return error.code === "EPIPE";
+}
+
+/** Makes any command fail, with the cause, when its output is lost. */
+export function watchOutput(): void {
+  const stdout: Writable = process.stdout;
+  if (!(stdout instanceof Socket)) {
+    // To a file, Node makes a single write(2) and ignores a short one, as on a disk that fills.
+    stdout._write = (chunk: Buffer, _encoding, done) => {
+      try {
+        writeFileSync(1, chunk);
+      } catch (error) {
+        return done(error as Error);
+      }
+      done();
+    };
+  }
+  let isLost = false;
+  stdout.on("error", (error) => {
+    if (isLost || isClosedPipe(error)) return;
+    isLost = true;
+    tell(`Standard output cannot be written: ${error.message}. Send it elsewhere, or free some space.`);
+    process.once("exit", () => {
+      process.exitCode = 2;
+    });
+  });
+  process.stderr.on("error", (error) => {
+    if (!isClosedPipe(error)) process.exitCode = 2;
+  });
+}
+
 /** Results go to stdout. */
 export function print(text: string): void {
-  process.stdout.write(text.endsWith("\n") ? text : `${text}\n`);
+  void tryToPrint(text);
+}
+
+/** For what cannot be asked for again. Resolves once the text has been taken, or with the reason why it was not. */
+export function tryToPrint(text: string): Promise<Error | null | undefined> {
+  return new Promise((done) => process.stdout.write(text.endsWith("\n") ? text : `${text}\n`, done));
 }
 
 /** Warnings, progress and errors go to stderr. */
@@ -32,8 +73,8 @@ export function table(rows: readonly (readonly string[])[]): string {
 }
 
 /** A tool's text. A pipe gets it as it is, since it may be a file's content. */
-export function printText(text: string): void {
-  if (text !== "") print(process.stdout.isTTY ? visible(text.replaceAll("\r\n", "\n")) : text);
+export function forStdout(text: string): string {
+  return process.stdout.isTTY ? visible(text.replaceAll("\r\n", "\n")) : text;
 }
 
 /** One word of a command that a shell will be given. */

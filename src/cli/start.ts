@@ -1,16 +1,11 @@
 import { CommanderError } from "commander";
 import { messageOf } from "../errors/index.ts";
-import { tell } from "./output.ts";
+import { tell, watchOutput } from "./output.ts";
 import { createProgram } from "./program.ts";
 
 const LINGER_MS = 2000;
 
-// A reader such as `head` may close the pipe early. The command still finishes, and ends its servers.
-for (const stream of [process.stdout, process.stderr]) {
-  stream.on("error", (error: NodeJS.ErrnoException) => {
-    if (error.code !== "EPIPE") process.exitCode = 2;
-  });
-}
+watchOutput();
 
 // Node would exit with 0 from a command that waits for something that can no longer happen.
 const onStranded = (): void => fail(new Error("The command stopped before it had finished."));

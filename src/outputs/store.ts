@@ -49,11 +49,18 @@ export function fileOutputs(scope: string, folder = join(toolrackHome(), "output
   return {
     async save(id, text) {
       await mkdir(folder, { recursive: true, mode: 0o700 });
-      await writeFile(join(folder, prefix + id), JSON.stringify(text), { mode: 0o600, flag: "wx" });
+      const remove = (names: readonly string[]) =>
+        Promise.allSettled(names.map((name) => rm(join(folder, name), { force: true })));
       const all = (await Promise.all((await readdir(folder)).map((name) => look(folder, name)))).flat();
-      const expired = all.filter(({ savedAt }) => savedAt < expiredBefore());
-      const crowdedOut = overLimits(all.filter((file) => file.id.startsWith(prefix)));
-      await Promise.all([...expired, ...crowdedOut].map((file) => rm(join(folder, file.id), { force: true })));
+      // First, since on a full disk this may be what makes room.
+      await remove(all.filter(({ savedAt }) => savedAt < expiredBefore()).map((file) => file.id));
+      const [name, json] = [prefix + id, JSON.stringify(text)];
+      await writeFile(join(folder, name), json, { mode: 0o600, flag: "wx" }).catch(async (error: unknown) => {
+        await remove([name]);
+        throw error;
+      });
+      const own = [...(await look(folder, name)), ...all.filter((file) => file.id.startsWith(prefix))];
+      await remove(overLimits(own).map((file) => file.id));
     },
     async load(id) {
       const [file] = await look(folder, prefix + id);

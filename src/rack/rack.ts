@@ -62,8 +62,8 @@ export class LocalRack extends EventEmitter<RackEvents> implements Rack {
     super();
     this.#onApproval = onApproval;
     this.runtime = new Runtime(config, logger, options);
-    this.runtime.servers.on("server", (status) => this.emit("server", status));
-    this.runtime.servers.on("tools", ({ server }) => this.emit("tools", { server }));
+    this.runtime.servers.on("server", (status) => this.#notify("server", status));
+    this.runtime.servers.on("tools", ({ server }) => this.#notify("tools", { server }));
   }
 
   view(options: ViewOptions = {}): View {
@@ -142,7 +142,6 @@ export class LocalRack extends EventEmitter<RackEvents> implements Rack {
     return this.close();
   }
 
-  /** A listener that throws must neither hide the result of a tool that has run, nor keep it from the next listener. */
   #announce({ grant, mode }: Principal, call: CallSummary): void {
     if (this.listenerCount("call") === 0) return;
     const row = rowOf(this.runtime, { keyId: "", keyName: "", agent: grant.agent, door: "library", mode }, call);
@@ -161,8 +160,15 @@ export class LocalRack extends EventEmitter<RackEvents> implements Rack {
       result_bytes: row.resultBytes,
       arguments: row.arguments ?? null,
     });
-    const warn = (error: unknown): void => this.runtime.log.warn({ cause: messageOf(error) }, "a call listener threw");
-    for (const listener of this.rawListeners("call")) (async () => listener.call(this, record))().catch(warn);
+    this.#notify("call", record);
+  }
+
+  /** A listener that throws must neither hide the result of a tool that has run, nor keep it from the next listener. */
+  #notify<Event extends keyof RackEvents>(event: Event, ...details: RackEvents[Event]): void {
+    const warn = (error: unknown): void =>
+      this.runtime.log.warn({ cause: messageOf(error) }, `a ${event} listener threw`);
+    for (const listener of (this as EventEmitter).rawListeners(event))
+      (async () => listener.apply(this, details))().catch(warn);
   }
 }
 

@@ -16,9 +16,12 @@ export class OutputTable extends OwnedTable {
     return { save: (id, text) => this.#save(keyId, id, JSON.stringify(text)), load: (id) => this.#load(keyId, id) };
   }
 
-  #save(key_id: string, id: string, text: string): Promise<void> {
-    return this.database.write("quick", async (sql) => {
-      await sql.deleteFrom("outputs").where("saved_at", "<", expiredBefore()).execute();
+  async #save(key_id: string, id: string, text: string): Promise<void> {
+    // Apart, so that an output which does not fit does not bring the expired ones back.
+    await this.database.write("quick", (sql) =>
+      sql.deleteFrom("outputs").where("saved_at", "<", expiredBefore()).execute(),
+    );
+    await this.database.write("quick", async (sql) => {
       await sql
         .insertInto("outputs")
         .values({ id, owner: this.scope.owner, key_id, saved_at: Date.now(), bytes: Buffer.byteLength(text), text })

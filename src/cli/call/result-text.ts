@@ -1,12 +1,13 @@
-import { mkdtempSync, writeFileSync } from "node:fs";
+import { mkdtempSync, rmdirSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import type { ToolResult } from "../../call/call.ts";
+import { messageOf, unlessThrown } from "../../errors/index.ts";
 import { isObject, type JsonObject, stringifyJson } from "../../json/value.ts";
 
 interface ResultText {
   readonly text: string;
-  /** A line for each binary part, naming its file. Kept apart, so that no cut drops one. */
+  /** A line for each binary part, naming its file or why it has none. Kept apart, so that no cut drops one. */
   readonly saved: readonly string[];
 }
 
@@ -19,18 +20,29 @@ export async function resultText({ content, structuredContent }: ToolResult): Pr
     const base64 = part.data ?? part.blob;
     if (typeof part.text === "string") texts.push(part.text);
     else if (typeof base64 === "string") {
-      const { extension } = await import("mime-types");
       const type = typeof part.mimeType === "string" ? part.mimeType : "application/octet-stream";
       const bytes = Buffer.from(base64, "base64");
-      // No part of the path comes from the server.
-      folder ??= mkdtempSync(join(tmpdir(), "toolrack-result-"));
-      const path = join(folder, `${saved.length + 1}.${extension(type) || "bin"}`);
-      writeFileSync(path, bytes);
-      saved.push(`Saved ${type}, ${bytes.length} bytes, to ${path}`);
+      let path: string | undefined;
+      try {
+        const { extension } = await import("mime-types");
+        // No part of the path comes from the server.
+        folder ??= mkdtempSync(join(tmpdir(), "toolrack-result-"));
+        path = join(folder, `${saved.length + 1}.${extension(type) || "bin"}`);
+        writeFileSync(path, bytes);
+        saved.push(`Saved ${type}, ${bytes.length} bytes, to ${path}`);
+      } catch (error) {
+        unlessThrown(() => path && rmSync(path));
+        saved.push(
+          `The tool has run, but its ${type}, ${bytes.length} bytes, cannot be saved in ${tmpdir()}: ${messageOf(error)}. ` +
+            "TMPDIR names another folder, and --json prints such data.",
+        );
+      }
     } else if (part.type === "resource_link")
       texts.push([part.name, part.uri, part.description].filter(Boolean).join("  "));
     else texts.push(stringifyJson(block));
   }
+  // This removes only a folder in which nothing could be saved.
+  unlessThrown(() => folder && rmdirSync(folder));
   if (texts.length === 0 && structuredContent !== undefined) texts.push(stringifyJson(structuredContent, 2));
   return { text: texts.join("\n"), saved };
 }

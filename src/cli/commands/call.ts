@@ -3,7 +3,7 @@ import { byCommand, cutOf, noteOn, withNote } from "../../outputs/note.ts";
 import type { Progress } from "../../rack/types.ts";
 import { type ArgumentFlags, buildArguments, readJsonArguments, splitPairs } from "../call/arguments.ts";
 import { resultText } from "../call/result-text.ts";
-import { DEFAULT_MAX_OUTPUT_CHARS, print, printText, tell, visible } from "../output.ts";
+import { DEFAULT_MAX_OUTPUT_CHARS, forStdout, isClosedPipe, tell, tryToPrint, visible } from "../output.ts";
 import { callerFlags, qualify, type ViewFlags, withView } from "../session.ts";
 
 interface CallFlags extends ViewFlags, ArgumentFlags {
@@ -20,13 +20,22 @@ export async function call(name: string, words: readonly string[], flags: CallFl
     const result = await view.call(tool.id, buildArguments(tool, base, pairs), options);
     const reader = byCommand(callerFlags(flags));
     if (result.isError) process.exitCode = 1;
-    if (flags.json) return print(stringifyJson(withNote(result, reader), 2));
+    if (flags.json) return deliver(stringifyJson(withNote(result, reader), 2));
 
     const cut = cutOf(result);
     const { text, saved } = await resultText(cut ? { ...result, content: result.content.slice(0, -1) } : result);
-    printText(text);
-    if (cut?.text) print(noteOn({ text: cut.text }, reader));
-    for (const line of saved) print(visible(line));
+    const parts = [forStdout(text), cut?.text && noteOn({ text: cut.text }, reader), ...saved.map(visible)];
+    deliver(parts.map((part) => (!part || part.endsWith("\n") ? part : `${part}\n`)).join(""));
+  });
+}
+
+/** A caller who lost the result might run the tool again, so what stdout does not take goes to stderr. */
+function deliver(text: string): void {
+  if (text === "") return;
+  // A slow reader must not keep the servers running.
+  void tryToPrint(text).then((failure) => {
+    if (failure && !isClosedPipe(failure))
+      tell(`The tool has run; do not call it again for this. Its result:\n${text}`);
   });
 }
 

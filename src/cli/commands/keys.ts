@@ -1,8 +1,8 @@
 import type { Mode } from "../../config/model.ts";
-import { ToolrackError } from "../../errors/index.ts";
+import { messageOf, ToolrackError } from "../../errors/index.ts";
 import type { GenerateResponse, KeyView, UpdateResponse } from "../../gateway/admin/schemas.ts";
-import { type AdminFlags, withAdmin } from "../admin-client.ts";
-import { plural, print, table, tell, warn } from "../output.ts";
+import { type AdminClient, type AdminFlags, withAdmin } from "../admin-client.ts";
+import { plural, print, table, tell, tryToPrint, warn } from "../output.ts";
 
 interface KeyFlags extends AdminFlags {
   readonly alias?: string;
@@ -18,10 +18,22 @@ interface KeyFlags extends AdminFlags {
 }
 
 export async function createKey(flags: KeyFlags): Promise<void> {
-  const created = await withAdmin(flags, (admin) => admin.post<GenerateResponse>("/key/generate", requestOf(flags)));
-  warn(created.warnings);
-  print(flags.json ? JSON.stringify(created, null, 2) : created.key);
-  if (!flags.json) tell(`Created ${created.token}. The key is not shown again.`);
+  await withAdmin(flags, async (admin) => {
+    const created = await admin.post<GenerateResponse>("/key/generate", requestOf(flags));
+    warn(created.warnings);
+    const failure = await tryToPrint(flags.json ? JSON.stringify(created, null, 2) : created.key);
+    if (failure) await withdraw(admin, created.token);
+    if (!flags.json) tell(`Created ${created.token}. The key is not shown again.`);
+  });
+}
+
+/** A key that nobody has seen would only take up its alias. */
+async function withdraw(admin: AdminClient, id: string): Promise<never> {
+  await admin.post("/key/delete", { keys: [id] }).catch((cause: unknown) => {
+    const message = `The new key could be neither shown nor revoked. Run \`toolrack keys revoke ${id}\` once this is mended: ${messageOf(cause)}`;
+    throw new ToolrackError("store_unavailable", message, { cause });
+  });
+  throw new ToolrackError("usage", "The new key could not be shown, so it was revoked. Create it again.");
 }
 
 export async function listKeys(flags: KeyFlags): Promise<void> {

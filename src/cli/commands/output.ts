@@ -1,5 +1,5 @@
 import { byCommand } from "../../outputs/note.ts";
-import { DEFAULT_MAX_OUTPUT_CHARS, print, printText, quoted } from "../output.ts";
+import { DEFAULT_MAX_OUTPUT_CHARS, forStdout, print, quoted } from "../output.ts";
 import { callerFlags, type ViewFlags, withView } from "../session.ts";
 
 interface OutputFlags extends ViewFlags {
@@ -12,7 +12,7 @@ export function output(id: string, flags: OutputFlags): Promise<void> {
   return withView(flags, undefined, async (view) => {
     const page = await view.output(id, { offset, grep, maxOutputChars });
     if (flags.json) return print(JSON.stringify(page));
-    printText(page.text);
+    if (page.text !== "") print(forStdout(page.text));
     if (page.next === undefined) return;
     const reader = byCommand((grep === undefined ? "" : ` --grep=${quoted(grep)}`) + callerFlags(flags));
     print(`[Read to ${page.next} of ${page.total}. For more: ${reader(id, page.next)}\n]`);

@@ -1,4 +1,5 @@
 import { type ChildProcess, execFile, spawn } from "node:child_process";
+import { messageOf } from "../../errors/index.ts";
 import type { Logger } from "../../log/logger.ts";
 import { pollUntil } from "../wait.ts";
 
@@ -7,6 +8,18 @@ export const LEADS_GROUP = process.platform !== "win32";
 
 const STDIN_GRACE_MS = 300;
 const SIGTERM_GRACE_MS = 2000;
+
+const SHORTAGES: Readonly<Record<string, string>> = {
+  EMFILE: "Toolrack has too many open files (EMFILE). Raise its limit, as with ulimit -n",
+  ENFILE: "the system has too many open files (ENFILE). End some programs, or raise the system's limit",
+  EAGAIN: "there are too many processes (EAGAIN). End some, or raise the limit, as with ulimit -u",
+  ENOMEM: "the system is out of memory (ENOMEM). End some programs, or add memory",
+};
+
+/** Node's own message for a process that it cannot start has only a code. */
+export function whyNotSpawned(error: unknown): string {
+  return SHORTAGES[(error as NodeJS.ErrnoException).code ?? ""] ?? messageOf(error);
+}
 
 /** A line on stdin releases the guard. The end of stdin without one means that Toolrack has died. */
 const GUARD_SCRIPT = 'read released && exit; kill -s TERM -- "$1" || exit; sleep 1; kill -s KILL -- "$1"';
@@ -44,14 +57,23 @@ export function guardTree(leader: ChildProcess, log: Logger): () => Promise<void
 
 /** Ends `target`, a process id or a negated group id, if Toolrack is killed. Returns the function that releases it. */
 export function startGuard(target: number, log: Logger): () => Promise<void> {
-  const guard = spawn("/bin/sh", ["-c", GUARD_SCRIPT, "toolrack-guard", String(target)], {
-    detached: true,
-    stdio: ["pipe", "ignore", "ignore"],
-    cwd: "/",
-    env: { PATH: process.env.PATH },
-  });
+  const warn = (error: unknown): void =>
+    log.warn({ cause: whyNotSpawned(error) }, "a child process will outlive a killed Toolrack");
+  let guard: ChildProcess;
+  try {
+    guard = spawn("/bin/sh", ["-c", GUARD_SCRIPT, "toolrack-guard", String(target)], {
+      detached: true,
+      stdio: ["pipe", "ignore", "ignore"],
+      cwd: "/",
+      env: { PATH: process.env.PATH },
+    });
+  } catch (error) {
+    // Node throws some failures, such as ENOMEM, and emits the others.
+    warn(error);
+    return async () => {};
+  }
   const ended = new Promise((done) => guard.once("close", done));
-  guard.on("error", (error) => log.warn({ cause: error.message }, "a child process will outlive a killed Toolrack"));
+  guard.on("error", warn);
   guard.stdin?.on("error", () => {});
   return async () => {
     guard.stdin?.end("\n");

@@ -1,4 +1,4 @@
-import type { ChildProcess, ChildProcessWithoutNullStreams } from "node:child_process";
+import type { ChildProcess } from "node:child_process";
 import { statSync } from "node:fs";
 import type { Readable } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -14,7 +14,7 @@ import type { Guarded } from "../sandbox/guarded.ts";
 import { LARGE_CHUNK_BYTES, PRICE, Throttle } from "../throttle.ts";
 import { Chatter } from "./chatter.ts";
 import { childEnvironment } from "./environment.ts";
-import { guardTree, LEADS_GROUP } from "./process-tree.ts";
+import { guardTree, LEADS_GROUP, whyNotSpawned } from "./process-tree.ts";
 
 const MAX_STDERR_LINE_BYTES = 64 * 1024;
 const MAX_UNREAD_BYTES = MAX_MESSAGE_BYTES;
@@ -29,7 +29,8 @@ const SANDBOX_OUTDATED = "a file that its sandbox guards was replaced or added";
 export class StdioLink extends Link {
   readonly hasPerRequestStream = false;
 
-  readonly #child: ChildProcessWithoutNullStreams;
+  /** It has no pipes if there were no descriptors to start it with. */
+  readonly #child: ChildProcess;
   readonly #chatter: Chatter;
   readonly #stdout = new LineSplitter(MAX_MESSAGE_BYTES, (line) => this.#receive(line));
   readonly #stderr: LineSplitter;
@@ -43,28 +44,25 @@ export class StdioLink extends Link {
   /** Starts the process at once, so that it boots while the rest loads. */
   constructor(server: StdioServer, { log, redact, guarded }: LinkContext & { guarded(): Guarded }) {
     super();
-    const { command, args, cwd } = server;
+    const { cwd } = server;
     // Node would report a missing folder as a missing command.
     if (cwd !== undefined && !statSync(cwd, { throwIfNoEntry: false })?.isDirectory()) {
       throw new Error(`its cwd ${cwd} is not a folder`);
     }
     const env = childEnvironment(server.env);
     const confined = server.sandbox && spawnConfined(server, guarded);
-    const child = confined?.child ?? spawn(command, args, { cwd, env, detached: LEADS_GROUP, windowsHide: true });
+    const child = confined?.child ?? spawnPlain(server, env);
     this.#isSandboxIntact = confined?.isIntact;
     if (confined) {
       const watch = setInterval(() => this.#killIfExposed(), SANDBOX_CHECK_MS).unref();
       child.once("close", () => clearInterval(watch));
     }
-    this.#child = child as ChildProcessWithoutNullStreams;
+    this.#child = child;
     this.#endTree = guardTree(child, log);
     this.#chatter = new Chatter(log, redact);
     this.#stderr = new LineSplitter(MAX_STDERR_LINE_BYTES, (line) => this.#note("stderr", line));
 
-    child.on("error", (error: NodeJS.ErrnoException) => {
-      const notFound = `the command "${command}" was not found (PATH is ${env.PATH ?? env.Path ?? "not set"})`;
-      void this.close(error.code === "ENOENT" ? notFound : `the command "${command}" cannot run: ${error.message}`);
-    });
+    child.on("error", (error) => void this.close(whyNotRunning(server, env, error)));
     // A grandchild can hold the pipes open, so "close" may never come; yet the last output can follow "exit".
     const drained = new Promise((done) => child.once("close", done));
     const onGone = async (otherwise: string): Promise<void> => {
@@ -90,7 +88,7 @@ export class StdioLink extends Link {
   async send(message: JSONRPCMessage): Promise<void> {
     if (this.endedBecause !== undefined) throw new NotDelivered(this.endedBecause, { sessionExpired: false });
     if (this.#killIfExposed()) throw new NotDelivered(SANDBOX_OUTDATED, { sessionExpired: true });
-    if (this.#child.stdin.writableLength + this.#outbox.length > MAX_UNREAD_BYTES) {
+    if ((this.#child.stdin?.writableLength ?? 0) + this.#outbox.length > MAX_UNREAD_BYTES) {
       throw new NotDelivered("it is not reading the requests already sent to it", { sessionExpired: false });
     }
     if (this.#outbox === "") setImmediate(() => this.#flush());
@@ -149,6 +147,20 @@ export class StdioLink extends Link {
     }
     if (!isUsed) this.#note("stdout", line);
   }
+}
+
+function spawnPlain(server: StdioServer, env: NodeJS.ProcessEnv): ChildProcess {
+  try {
+    return spawn(server.command, server.args, { cwd: server.cwd, env, detached: LEADS_GROUP, windowsHide: true });
+  } catch (cause) {
+    throw new Error(whyNotRunning(server, env, cause), { cause });
+  }
+}
+
+function whyNotRunning({ command }: StdioServer, env: NodeJS.ProcessEnv, error: unknown): string {
+  return (error as NodeJS.ErrnoException).code === "ENOENT"
+    ? `the command "${command}" was not found (PATH is ${env.PATH ?? env.Path ?? "not set"})`
+    : `the command "${command}" cannot run: ${whyNotSpawned(error)}`;
 }
 
 function howItEnded({ signalCode, exitCode }: ChildProcess): string | undefined {
