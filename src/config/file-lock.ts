@@ -40,7 +40,7 @@ export async function withFileLock<Result>(
       if (stamp() !== locked) throw new Error("another program saved it meanwhile, so try again");
       clearPlaceholder(path);
     };
-    return await work({ path, save: (text, mode) => writeWhole(path, text, mode, makeWay) });
+    return await work({ path, save: (text, mode) => writeWhole(path, text, mode, { onWritten: makeWay }) });
   } finally {
     release();
   }

@@ -36,14 +36,25 @@ export async function readTextFile(path: string): Promise<{ text: string } | { p
   }
 }
 
-/**
- * Replaces a file in one step, so that a crash leaves the old text or the new. Without a mode, it keeps its own.
- * `onWritten` runs once the text is on the disk, and may throw to leave the file as it is.
- */
-export async function writeWhole(path: string, text: string, mode?: number, onWritten?: () => void): Promise<void> {
+interface WriteOptions {
+  /** False for a file that can be made again, and so need not outlast a loss of power. */
+  readonly flush?: boolean;
+  /** Runs once the text is on the disk, and may throw to leave the file as it is. */
+  readonly onWritten?: () => void;
+}
+
+/** Replaces a file in one step, so that a crash leaves the old text or the new. Without a mode, it keeps its own. */
+export async function writeWhole(
+  path: string,
+  text: string,
+  mode?: number,
+  { flush = true, onWritten }: WriteOptions = {},
+): Promise<void> {
   const { default: writeFileAtomic } = await import("write-file-atomic");
+  // Node ignores the signal of a write past `ulimit -f`, and reports EFBIG. The library would make that signal fatal.
+  if (process.listenerCount("SIGXFSZ") === 0) process.on("SIGXFSZ", () => {});
   // The library makes a single write(2) and ignores a short one, as on a full disk. `writeFile` does not.
-  const tmpfileCreated = (temporary: string) => writeFile(temporary, text, { flush: true }).then(onWritten);
+  const tmpfileCreated = (temporary: string) => writeFile(temporary, text, { flush }).then(onWritten);
   await writeFileAtomic(path, "", { mode, fsync: false, tmpfileCreated });
 }
 

@@ -5,6 +5,7 @@ import { readFileSync, statSync } from "node:fs";
 import { mkdir, readdir, rm, stat } from "node:fs/promises";
 import { join } from "node:path";
 import { readDefinition } from "../catalog/definition.ts";
+import { writeWhole } from "../config/files.ts";
 import { toolrackHome } from "../config/home.ts";
 import type { ServerConfig } from "../config/model.ts";
 import { messageOf } from "../errors/index.ts";
@@ -51,10 +52,9 @@ export function toolCache(
       try {
         const text = JSON.stringify(profile);
         if (redact(text) !== text) throw new Error("they hold a secret");
-        const { default: writeFileAtomic } = await import("write-file-atomic");
         await mkdir(folder, { recursive: true, mode: 0o700 });
         const path = file();
-        await writeFileAtomic(path, text, { mode: 0o600, fsync: false });
+        await writeWhole(path, text, 0o600, { flush: false });
         await cacheFolder.makeRoomFor(path);
       } catch (error) {
         log.warn({ server: config.name, cause: messageOf(error) }, "cannot cache the tools");

@@ -112,15 +112,15 @@ describe.runIf(process.platform === "linux")("a file that does not fit", () => {
   it("gives a result whole, and leaves neither a part of it nor an expired output", async () => {
     const { home, sh } = project({}, { ".toolrack/outputs/old": '"old"' });
     utimesSync(join(home, "outputs", "old"), 0, 0);
-    const { code, stdout, stderr } = await sh("ulimit -f 8; toolrack call p:repeat times:=50000");
+    const { code, stdout, stderr } = await sh("ulimit -f 8; toolrack call p:repeat times=50000");
     expect([code, stdout]).toEqual([0, `${"x".repeat(50_000)}\n`]);
     expect(stderr).toContain("so it is not cut: EFBIG");
     expect(readdirSync(join(home, "outputs"))).toEqual([]);
   });
 
   it("does not cost the result of a lazy server whose tools cannot be cached", async () => {
-    const { home, sh } = project({ servers: { p: { ...puppet(), lazy: true } } });
-    const { code, stdout, stderr } = await sh("ulimit -f 0; toolrack call p:repeat times:=3");
+    const { home, sh } = project({ servers: { p: { ...puppet(), start: "lazy" } } });
+    const { code, stdout, stderr } = await sh("ulimit -f 0; toolrack call p:repeat times=3");
     expect([code, stdout, stderr]).toEqual([0, "xxx\n", expect.stringMatching(/cannot cache the tools.*EFBIG/)]);
     expect(readdirSync(join(home, "tool-cache"))).toEqual([]);
   });
@@ -157,7 +157,7 @@ describe("a step that fails after the tool has run", () => {
     const processor = { onStart() {}, onEnd: fail, forceFlush: async () => {}, shutdown: async () => {} };
     trace.setGlobalTracerProvider(new BasicTracerProvider({ spanProcessors: [processor] }));
     onTestFinished(() => trace.disable());
-    const { rack, view, logs } = await testRack({ servers: { p: { ...puppet(), lazy: true } } });
+    const { rack, view, logs } = await testRack({ servers: { p: { ...puppet(), start: "lazy" } } });
     const heard = new Set<string>();
     for (const event of ["server", "tools", "call"] as const) rack.on(event, fail).on(event, () => heard.add(event));
     expect(textOf(await view.call("p:retool", { tools: [] }))).toBe("changed");
@@ -185,26 +185,34 @@ describe("a step that fails after the tool has run", () => {
 });
 
 describe.runIf(process.platform === "linux")("a server that cannot be started", () => {
-  it("names the lack of descriptors, and starts once there are some", async () => {
+  const useUpDescriptors = `
+    const taken = [];
+    try { for (;;) taken.push(openSync("/dev/null")); } catch {}
+    for (const descriptor of taken.splice(0, 2)) closeSync(descriptor);`;
+  // The limit does not bind root.
+  const useUpProcesses = `
+    execFileSync("prlimit", ["--nproc=1", "--pid", String(process.pid)]);
+    if (process.getuid() === 0) process.setuid(65534);`;
+
+  it.each([
+    ["Toolrack has too many open files (EMFILE). Raise its limit", useUpDescriptors],
+    ["there are too many processes (EAGAIN). End some", useUpProcesses],
+  ])("says that %s", async (cause, useUp) => {
     const script = `
+      import { execFileSync } from "node:child_process";
       import { closeSync, openSync } from "node:fs";
       const { openRack } = await import(${dist("index.js")});
-      const open = () => openRack({ config: "toolrack.json" });
-      const call = (rack) => rack.view().call("p:repeat", { times: 3 }).then(({ content }) => content[0].text, String);
-      const [first, second] = [await open(), await open()];
-      await call(first);
-      const taken = [];
-      try { for (;;) taken.push(openSync("/dev/null")); } catch {}
-      for (const descriptor of taken.splice(0, 2)) closeSync(descriptor);
-      console.log(await call(second));
-      for (const descriptor of taken) closeSync(descriptor);
-      while ((await call(second)) !== "xxx") await new Promise((done) => setTimeout(done, 50));
-      await Promise.all([first.close(), second.close()]);`;
-    const { sh } = project({ servers: { p: { ...puppet(), lazy: true } } }, { "app.mjs": script });
-    expect(await sh('ulimit -n 512; "$NODE" app.mjs')).toMatchObject({
-      code: 0,
-      stdout: expect.stringContaining("cannot run: Toolrack has too many open files (EMFILE). Raise its limit"),
-    });
+      const rack = await openRack({ config: "toolrack.json" });
+      const call = (tool) => rack.view().call(tool).then(() => "ran", String);
+      // The first call loads the code that the second needs.
+      await call("p:pid");
+      ${useUp}
+      console.log(await call("q:pid"));
+      process.exit();`;
+    const lazy = (options: object) => ({ ...puppet(options), start: "lazy" });
+    const { sh } = project({ servers: { p: lazy({}), q: lazy({ delayMs: 0 }) } }, { "app.mjs": script });
+    const stdout = expect.stringContaining(`cannot run: ${cause}`);
+    expect(await sh('ulimit -n 512; "$NODE" app.mjs')).toEqual({ code: 0, stdout, stderr: "" });
   });
 
   /** A test cannot bring these about, so the system call's answer is put in below Node's own handling of it. */
@@ -217,14 +225,13 @@ describe.runIf(process.platform === "linux")("a server that cannot be started", 
 
   it.each([
     ["ENFILE", "the system has too many open files"],
-    ["EAGAIN", "there are too many processes"],
     ["ENOMEM", "the system is out of memory"],
   ] as const)("names the cause of %s, and runs a server whose guard alone met it", async (code, cause) => {
     const { sh } = project(
       {},
       { "server.cjs": refusing(code, process.execPath), "guard.cjs": refusing(code, "/bin/sh") },
     );
-    const call = (preload: string) => sh(`"$NODE" -r ./${preload} "$CLI" call p:repeat times:=3`);
+    const call = (preload: string) => sh(`"$NODE" -r ./${preload} "$CLI" call p:repeat times=3`);
     const stderr = expect.stringContaining(`${cause} (${code})`);
     expect(await call("server.cjs")).toEqual({ code: 2, stdout: "", stderr });
     expect(await call("guard.cjs")).toEqual({ code: 0, stdout: "xxx\n", stderr });

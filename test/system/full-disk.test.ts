@@ -32,11 +32,11 @@ async function onSmallDisk(script: string) {
 
 it("gives a result whole when it does not fit, and removes an expired output to make room for the next", async () => {
   const { stdout, stderr } = await onSmallDisk(`
-    toolrack call p:repeat times:=3000000 | wc -c
+    toolrack call p:repeat times=3000000 | wc -c
     ls disk/home/outputs | wc -l
     head -c 100000 /dev/zero > disk/home/outputs/old && touch -d '2 days ago' disk/home/outputs/old
     fill
-    toolrack call p:repeat times:=50000 | grep -c 'Output truncated'`);
+    toolrack call p:repeat times=50000 | grep -c 'Output truncated'`);
   expect(stdout).toBe("3000001\n0\n1\n");
   expect(stderr).toContain("so it is not cut: ENOSPC");
 });
@@ -74,8 +74,8 @@ it("answers whole at a gateway whose store has no room for the output, and gives
     trap 'kill $gateway; wait' EXIT
     until grep -q serving address; do kill -0 $gateway || exit; sleep 0.1; done
     export TOOLRACK_URL=$(grep -om1 'http://[0-9.:]*' address) TOOLRACK_KEY=$key
-    toolrack call p:repeat times:=3000000 | wc -c
+    toolrack call p:repeat times=3000000 | wc -c
     head -c 1000000 /dev/zero > disk/other && rm disk/other && echo room
-    toolrack call p:repeat times:=50000 | grep -c 'Output truncated'`);
+    toolrack call p:repeat times=50000 | grep -c 'Output truncated'`);
   expect(stdout).toBe("3000001\nroom\n1\n");
 });
