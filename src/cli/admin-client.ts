@@ -76,7 +76,7 @@ async function localChannel(flags: AdminFlags): Promise<Channel> {
   const keys = await KeyRing.open({ store, log: createLogger(() => {}) });
   if (loaded.status === "fulfilled") keys.setAgentKeys(loaded.value.agentKeys);
   else tell("warning: the config cannot be read, so its agents' keys are left out. See toolrack check.");
-  const audit = { flush: async (): Promise<void> => {}, dropped: 0 };
+  const audit = { catchUp: async (): Promise<void> => {}, dropped: 0 };
   const routes = adminRoutes({ keys, audit, store, config }).onError((error) => {
     if (!entrant || !(error instanceof ToolrackError) || error.code !== "not_found") throw error;
     throw new ToolrackError(

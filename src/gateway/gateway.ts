@@ -96,6 +96,10 @@ export async function startGateway({
   });
 
   const noteConfig = followConfig(gateway);
+  store.onReplaced(() => {
+    log.warn({}, "The store's file was replaced. The new one is open");
+    void noteConfig();
+  });
 
   let isStarting = true;
   const whyNotReady = (): string | undefined => {

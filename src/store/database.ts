@@ -35,6 +35,8 @@ export interface Engine {
   readonly sql: Kysely<Tables>;
   /** For migrations and copies, whose statements may take minutes. */
   readonly patientSql: Kysely<Tables>;
+  /** For reads, where they would queue behind writes on `sql`. */
+  readonly readingSql?: Kysely<Tables>;
   /** For `Database.hold` and `Database.readAhead` in turn. Without them, `sql` serves. */
   readonly holdingSql?: Kysely<Tables>;
   readonly reservedSql?: Kysely<Tables>;
@@ -44,6 +46,12 @@ export interface Engine {
   readonly durability?: Readonly<Record<Durability, string>>;
   /** Keeps other migrations out until the transaction ends, where beginning one does not. */
   readonly schemaLock?: string;
+  /** For a database in a file, which may be replaced or deleted while it is open. */
+  readonly file?: {
+    isCurrent(): boolean;
+    /** Opens the file that has the name now. It never makes one, since a restore may be under way. */
+    reopen(): Promise<Engine>;
+  };
   close(): Promise<void>;
 }
 
@@ -60,7 +68,23 @@ export interface Database {
 
 export function storeFailure(name: string, verb: "opened" | "read" | "written", cause: unknown): ToolrackError {
   if (cause instanceof ToolrackError) return cause;
-  return new ToolrackError("store_unavailable", `The store ${name} cannot be ${verb}: ${messageOf(cause)}`, { cause });
+  return new ToolrackError("store_unavailable", `The store ${name} cannot be ${verb}: ${causeOf(cause)}`, { cause });
+}
+
+/** What to add to the words of SQLite or of the system. */
+const ADVICE: readonly (readonly [RegExp, string])[] = [
+  [/^database is locked/, "Another process has its write lock. End that process's transaction, and try again."],
+  [/disk is full|^ENOSPC|^EDQUOT/, "Free some space on the disk."],
+  [/^disk I\/O error/, "The disk may be full or failing, or a quota or a limit on file size may be reached."],
+  [/readonly database|^EROFS/, "The file, its folder or its disk is read-only. Let this user write to it."],
+  [/^EACCES|unable to open database/, "Check that this user may read and write the file and its folder."],
+  [/not a database|image is malformed/, "Restore a backup, or move the file away to start an empty store."],
+];
+
+export function causeOf(error: unknown): string {
+  const message = messageOf(error);
+  const advice = ADVICE.find(([words]) => words.test(message))?.[1];
+  return advice ? `${message}. ${advice}` : message;
 }
 
 export interface CounterColumns {

@@ -1,4 +1,4 @@
-import { type ColumnDefinitionBuilder, sql as raw, type Transaction } from "kysely";
+import { type ColumnDefinitionBuilder, type Kysely, sql as raw, type Transaction } from "kysely";
 import { ToolrackError } from "../errors/index.ts";
 import { blockOf, indexBlock } from "./audit-query.ts";
 import { advance, type Engine, type Tables } from "./database.ts";
@@ -19,6 +19,15 @@ const MIGRATIONS: readonly Migration[] = [
 ];
 
 export const SCHEMA_VERSION = MIGRATIONS.length;
+
+/** False also where that cannot be read, as in a new store. */
+export function isMigrated(sql: Kysely<Tables>): Promise<boolean> {
+  const version = sql.selectFrom("counters").select("value").where("name", "=", "schema").executeTakeFirst();
+  return version.then(
+    (row) => row?.value === SCHEMA_VERSION,
+    () => false,
+  );
+}
 
 /** One transaction, under a lock: processes that start together migrate once, and a kill leaves no half. */
 export async function migrate(sql: Transaction<Tables>, engine: Engine): Promise<void> {

@@ -1,5 +1,5 @@
-import { closeSync, existsSync, mkdirSync, openSync } from "node:fs";
-import { dirname } from "node:path";
+import { randomInt } from "node:crypto";
+import { existsSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { DatabaseSync, type DatabaseSyncInstance, type StatementSyncInstance } from "@photostructure/sqlite";
 import {
@@ -16,41 +16,127 @@ import {
 import { messageOf, ToolrackError } from "../errors/index.ts";
 import { type Engine, storeFailure, type Tables } from "./database.ts";
 import { nameOf, type SqliteLocation } from "./location.ts";
+import {
+  checkWhole,
+  createForOwner,
+  hasStaleLog,
+  isSameDatabase,
+  lookAt,
+  mendFiles,
+  realFile,
+  unfinished,
+} from "./sqlite-files.ts";
 
 const LOCK_WAIT_MS = 10_000;
 const MOST_STATEMENTS = 200;
+/** A new file must be unchanged for this long, since a copy may be under way and its side files still to come. */
+const STILL_MS = 100;
+const DURABILITY = { durable: "pragma synchronous = full", quick: "pragma synchronous = normal" };
 
 export async function openSqlite(location: SqliteLocation): Promise<Engine> {
-  if ("file" in location) createForOwner(location.file);
-  const handle = new DatabaseSync("file" in location ? location.file : ":memory:");
+  if (!("file" in location)) return engineOn(nameOf(location), new SqliteDriver(new DatabaseSync(":memory:")));
+  await mendFiles(realFile(location.file));
+  createForOwner(location.file);
+  return openFile(location.file, new Set());
+}
+
+/** Reads have a connection of their own, so that they do not queue behind a write that waits for the lock. */
+async function openFile(name: string, used: Set<string | undefined>): Promise<Engine> {
+  const file = realFile(name);
+  const opened = lookAt(file).main;
+  const handles = [await connect(file), await connect(file)] as const;
+  let seen = { ...lookAt(file), main: opened };
+  used.add(seen.main).add(seen.shm);
+  let isLeft = false;
+
+  const isCurrent = (): boolean => {
+    if (isLeft) return false;
+    const now = lookAt(realFile(name));
+    if (now.main !== seen.main || now.wal !== seen.wal || now.shm !== seen.shm) return false;
+    if (isSameDatabase(now, seen)) return true;
+    // A checkpoint has changed the file, or something was copied over it.
+    isLeft = now.size < seen.size || hasStaleLog(file);
+    if (isLeft) return false;
+    for (const handle of handles) handle.exec("pragma shrink_memory");
+    seen = now;
+    return true;
+  };
+
+  const reopen = async (): Promise<Engine> => {
+    const target = realFile(name);
+    const left = lookAt(target);
+    if (left.main === undefined) {
+      throw new Error(
+        'the file is gone. Put a backup in its place, or start an empty store with "toolrack keys list".',
+      );
+    }
+    // What only the deleted log had can still be read through the old connection.
+    if (!isLeft && left.wal === undefined && isSameDatabase(left, seen)) handles[1].exec("pragma wal_checkpoint");
+    isLeft = true;
+    const before = lookAt(target);
+    await sleep(STILL_MS);
+    const found = lookAt(target);
+    if (found.main === before.main && found.size !== before.size) throw unfinished();
+    if (found.wal === undefined) checkWhole(found);
+    await mendFiles(target, used);
+    return openFile(name, used);
+  };
+
+  const [writer, reader] = [new SqliteDriver(handles[0], isCurrent), new SqliteDriver(handles[1])];
+  const engine = engineOn(name, writer, reader);
+  const close = async (): Promise<void> => {
+    // Closing would otherwise checkpoint the old log into a file that was copied over this one.
+    if (!isCurrent()) isLeft = true;
+    if (isLeft && lookAt(file).main === seen.main) await mendFiles(file).catch(() => {});
+    await engine.close();
+  };
+  return { ...engine, file: { isCurrent, reopen }, close };
+}
+
+async function connect(file: string): Promise<DatabaseSyncInstance> {
+  const handle = new DatabaseSync(file);
   try {
-    await whenUnlocked(() => handle.exec("pragma journal_mode = wal"));
+    // The read makes the side files.
+    await whenUnlocked(() => handle.exec(`pragma journal_mode = wal; ${DURABILITY.durable}; pragma schema_version`));
+    return handle;
   } catch (error) {
     handle.close();
     throw error;
   }
+}
+
+function engineOn(name: string, writer: SqliteDriver, reader = writer): Engine {
+  const sql = kyselyOn(writer);
+  return {
+    name,
+    sql,
+    patientSql: sql,
+    readingSql: kyselyOn(reader),
+    int64: "integer",
+    durability: DURABILITY,
+    async close() {
+      await reader.destroy();
+      await writer.destroy();
+    },
+  };
+}
+
+function kyselyOn(driver: Driver): Kysely<Tables> {
   const dialect: Dialect = {
-    createDriver: () => new SqliteDriver(handle),
+    createDriver: () => driver,
     createAdapter: () => new SqliteAdapter(),
     createQueryCompiler: () => new SqliteQueryCompiler(),
     createIntrospector: (sql) => new SqliteIntrospector(sql),
   };
-  const sql = new Kysely<Tables>({ dialect });
-  return {
-    name: nameOf(location),
-    sql,
-    patientSql: sql,
-    int64: "integer",
-    durability: { durable: "pragma synchronous = full", quick: "pragma synchronous = normal" },
-    close: () => sql.destroy(),
-  };
+  return new Kysely<Tables>({ dialect });
 }
 
 /** Writes the store as it is at one moment, without holding up its writers. */
 export async function snapshotSqlite(file: string, into: string): Promise<void> {
-  if (!existsSync(file)) throw new ToolrackError("not_found", `There is no store at ${file}. See --from.`);
+  if (!existsSync(file)) throw new ToolrackError("not_found", `There is no store at ${file}.`);
   let handle: DatabaseSyncInstance | undefined;
   try {
+    await mendFiles(realFile(file));
     const source = new DatabaseSync(file);
     handle = source;
     // Another program's database would otherwise pass for an empty store.
@@ -61,13 +147,6 @@ export async function snapshotSqlite(file: string, into: string): Promise<void> 
   } finally {
     handle?.close();
   }
-}
-
-/** SQLite gives its side files the mode of the main one. */
-function createForOwner(file: string): void {
-  mkdirSync(dirname(file), { recursive: true, mode: 0o700 });
-  // Closing any descriptor of a file drops the locks that this process holds on it.
-  if (!existsSync(file)) closeSync(openSync(file, "a", 0o600));
 }
 
 /** SQLite's own wait for a lock would stop the event loop, and every call with it. */
@@ -101,9 +180,14 @@ class SqliteDriver implements Driver, DatabaseConnection {
   readonly #statements = new Map<string, Prepared>();
   #lastTurn: Promise<void> = Promise.resolve();
   #endTurn = (): void => {};
+  /** Given to the connection that writes a file. */
+  readonly #isCurrent: (() => boolean) | undefined;
+  #isDurable = true;
+  #isUnsettled = false;
 
-  constructor(handle: DatabaseSyncInstance) {
+  constructor(handle: DatabaseSyncInstance, isCurrent?: () => boolean) {
     this.#handle = handle;
+    this.#isCurrent = isCurrent;
   }
 
   async init(): Promise<void> {}
@@ -129,7 +213,13 @@ class SqliteDriver implements Driver, DatabaseConnection {
   }
 
   async commitTransaction(): Promise<void> {
-    this.#handle.exec("commit");
+    this.#checkCurrent();
+    this.#stampAndCommit();
+    this.#checkCurrent();
+    this.#isUnsettled = true;
+    if (!this.#isDurable) return;
+    this.#settle();
+    this.#checkCurrent();
   }
 
   async rollbackTransaction(): Promise<void> {
@@ -142,6 +232,7 @@ class SqliteDriver implements Driver, DatabaseConnection {
       // A pragma acts as it is prepared.
       if (sql.startsWith("pragma ")) {
         this.#handle.exec(sql);
+        this.#isDurable = sql === DURABILITY.durable;
         return { rows: [] };
       }
       const { statement, returnsRows } = this.#prepare(sql);
@@ -157,8 +248,32 @@ class SqliteDriver implements Driver, DatabaseConnection {
 
   async destroy(): Promise<void> {
     await this.#lastTurn;
+    if (!this.#handle.isOpen) return;
+    if (this.#isUnsettled && this.#isCurrent?.()) this.#settle();
     this.#statements.clear();
     this.#handle.close();
+  }
+
+  #checkCurrent(): void {
+    if (this.#isCurrent?.() === false) throw new Error("the file was replaced or deleted during the write. Try again.");
+  }
+
+  /** The stamps tell which file a log belongs to: see sqlite-files.ts. */
+  #stampAndCommit(): void {
+    const before = this.#prepare("select user_version from pragma_user_version").statement.get().user_version;
+    this.#handle.exec(`pragma application_id = ${before}; pragma user_version = ${randomInt(1, 2 ** 31)}; commit`);
+  }
+
+  /** Moves the log into the file, which is then whole by itself, and begins a log that no earlier copy fits. */
+  #settle(): void {
+    try {
+      this.#handle.exec(`pragma wal_checkpoint(restart); ${DURABILITY.quick}; begin immediate`);
+      this.#stampAndCommit();
+      this.#isUnsettled = false;
+    } catch {
+      // Another process is writing, or the disk is full. The log has what was committed.
+      if (this.#handle.isTransaction) this.#handle.exec("rollback");
+    }
   }
 
   #prepare(sql: string): Prepared {

@@ -1,5 +1,5 @@
 import { hostname } from "node:os";
-import { CompiledQuery, type Kysely, type Transaction } from "kysely";
+import { CompiledQuery, type Transaction } from "kysely";
 import { toolrackHome } from "../config/home.ts";
 import { ApprovalTable } from "./approvals.ts";
 import { AuditTable } from "./audit.ts";
@@ -7,7 +7,7 @@ import { ConfigTable } from "./configs.ts";
 import { type Database, type Durability, type Engine, storeFailure, type Tables, type Work } from "./database.ts";
 import { KeyTable } from "./keys.ts";
 import { nameOf, type StoreLocation } from "./location.ts";
-import { migrate } from "./migrations.ts";
+import { isMigrated, migrate } from "./migrations.ts";
 import { OutputTable } from "./outputs.ts";
 import { RateTable } from "./rates.ts";
 import { SecretTable } from "./secrets.ts";
@@ -23,18 +23,21 @@ export interface Store {
   readonly approvals: ApprovalTable;
   readonly rates: RateTable;
   readonly secrets: SecretTable;
+  /** Calls `listener` each time that another file has taken the store's place, and is open. */
+  onReplaced(listener: () => void): void;
   close(): Promise<void>;
 }
 
 export async function openStore(location: StoreLocation): Promise<Store> {
   const engine = await openEngine(location);
   try {
-    await engine.patientSql.transaction().execute((sql) => migrate(sql, engine));
+    await migrateIfDue(engine);
   } catch (error) {
     await engine.close();
     throw storeFailure(engine.name, "opened", error);
   }
-  const database = databaseOn(engine);
+  const open = new OpenEngine(engine);
+  const database = databaseOn(open);
   const isShared = "url" in location;
   const configs = new ConfigTable(database, isShared ? `${hostname()}:${toolrackHome()}` : "");
   return {
@@ -46,7 +49,8 @@ export async function openStore(location: StoreLocation): Promise<Store> {
     approvals: new ApprovalTable(database, configs),
     rates: new RateTable(database),
     secrets: new SecretTable(database),
-    close: engine.close,
+    onReplaced: (listener) => open.listeners.push(listener),
+    close: () => open.close(),
   };
 }
 
@@ -60,29 +64,74 @@ export async function openEngine(location: StoreLocation): Promise<Engine> {
   }
 }
 
-function databaseOn({ name, sql, reservedSql = sql, holdingSql = sql, durability: settings }: Engine): Database {
-  const read = <Result>(on: Kysely<Tables>, work: Work<Kysely<Tables>, Result>): Promise<Result> =>
-    work(on).catch((error: unknown) => {
-      throw storeFailure(name, "read", error);
-    });
+async function migrateIfDue(engine: Engine): Promise<void> {
+  // In SQLite a transaction takes the write lock, which a command that only reads must not wait for.
+  if (engine.file && (await isMigrated(engine.sql))) return;
+  await engine.patientSql.transaction().execute((sql) => migrate(sql, engine));
+}
+
+/** The engine of the file that has the store's name now. */
+class OpenEngine {
+  readonly listeners: (() => void)[] = [];
+  #engine: Engine;
+  #reopening: Promise<void> | undefined;
+  #isMigrated = true;
+  #isClosed = false;
+
+  constructor(engine: Engine) {
+    this.#engine = engine;
+  }
+
+  async use<Result>(verb: "read" | "written", work: (engine: Engine) => Promise<Result>): Promise<Result> {
+    try {
+      const { file } = this.#engine;
+      if (file && !this.#isClosed && !(this.#isMigrated && file.isCurrent())) {
+        this.#reopening ??= this.#reopen(file).finally(() => {
+          this.#reopening = undefined;
+        });
+        await this.#reopening;
+      }
+      return await work(this.#engine);
+    } catch (error) {
+      throw storeFailure(this.#engine.name, verb, error);
+    }
+  }
+
+  async close(): Promise<void> {
+    this.#isClosed = true;
+    await this.#reopening?.catch(() => {});
+    await this.#engine.close();
+  }
+
+  async #reopen(file: NonNullable<Engine["file"]>): Promise<void> {
+    if (!file.isCurrent()) {
+      const old = this.#engine;
+      this.#engine = await file.reopen();
+      this.#isMigrated = false;
+      // Only now, or it could write its log into the new file. Not awaited, since a write may be waiting for a lock.
+      old.close().catch(() => {});
+    }
+    await migrateIfDue(this.#engine);
+    this.#isMigrated = true;
+    for (const listener of this.listeners) listener();
+  }
+}
+
+function databaseOn(open: OpenEngine): Database {
   const write = <Result>(
-    on: Kysely<Tables>,
+    { sql, durability: settings }: Engine,
     durability: Durability,
     work: Work<Transaction<Tables>, Result>,
+    on = sql,
   ): Promise<Result> =>
-    on
-      .connection()
-      .execute(async (connection) => {
-        if (settings) await connection.executeQuery(CompiledQuery.raw(settings[durability]));
-        return connection.transaction().execute(work);
-      })
-      .catch((error: unknown) => {
-        throw storeFailure(name, "written", error);
-      });
+    on.connection().execute(async (connection) => {
+      if (settings) await connection.executeQuery(CompiledQuery.raw(settings[durability]));
+      return connection.transaction().execute(work);
+    });
   return {
-    read: (work) => read(sql, work),
-    readAhead: (work) => read(reservedSql, work),
-    write: (durability, work) => write(sql, durability, work),
-    hold: (work) => write(holdingSql, "durable", work),
+    read: (work) => open.use("read", ({ sql, readingSql = sql }) => work(readingSql)),
+    readAhead: (work) => open.use("read", ({ sql, readingSql = sql, reservedSql = readingSql }) => work(reservedSql)),
+    write: (durability, work) => open.use("written", (engine) => write(engine, durability, work)),
+    hold: (work) => open.use("written", (engine) => write(engine, "durable", work, engine.holdingSql)),
   };
 }

@@ -1,5 +1,7 @@
+import { resolve } from "node:path";
 import { loadConfig } from "../../config/load.ts";
 import { ToolrackError } from "../../errors/index.ts";
+import { backUpSqlite } from "../../store/backup.ts";
 import { copyStore } from "../../store/copy.ts";
 import { homeStoreFile, nameOf, postgresLocation, storeLocation } from "../../store/location.ts";
 import { openStore } from "../../store/store.ts";
@@ -21,6 +23,21 @@ export async function copy({ from = homeStoreFile(), to }: CopyFlags): Promise<v
   print(`Copied ${from} into ${nameOf(target)}`);
   print(table([["TABLE", "ROWS"], ...Object.entries(counts).map(([name, rows]) => [name, String(rows)])]));
   print("\nOAuth logins are files, and stay behind. With TOOLRACK_DATABASE_URL set, run `toolrack login` for each.");
+}
+
+export async function backup(target: string, flags: { readonly json?: boolean }): Promise<void> {
+  const location = storeLocation();
+  if ("url" in location) {
+    throw new ToolrackError(
+      "usage",
+      `The store ${nameOf(location)} is in PostgreSQL. Back it up with: pg_dump --format=custom --file=FILE "$TOOLRACK_DATABASE_URL"`,
+    );
+  }
+  const [store, file] = [homeStoreFile(), resolve(target)];
+  const bytes = await backUpSqlite(store, file);
+  print(
+    flags.json ? JSON.stringify({ store, file, bytes }, null, 2) : `Backed up ${store} to ${file} (${bytes} bytes).`,
+  );
 }
 
 export async function listConfigs(): Promise<void> {

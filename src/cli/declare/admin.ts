@@ -101,6 +101,14 @@ export function declareStoreCommands(program: Command): void {
     .description("give this config the keys and audit rows that belong to none")
     .action(lazy(async () => (await import("../commands/store.ts")).claim));
   store
+    .command("backup")
+    .description("write a consistent copy of the SQLite store, which may be in use")
+    .argument("<file>", "the new file")
+    .option("--json", "print JSON")
+    .action(async (file: string, flags: { json?: boolean }) =>
+      (await import("../commands/store.ts")).backup(file, flags),
+    );
+  store
     .command("copy")
     .description("copy a SQLite store, whole, into an empty PostgreSQL database")
     .option("--from <file>", "the SQLite file (default: the home's store)")

@@ -33,12 +33,12 @@ export function operatorRoutes({ runtime, store, audit }: Gateway): Hono<Gateway
     .get("/admin/access", async (c) => c.json(await accessGrid(runtime, parseRequest(AccessQuery, c.req.query()))))
     .get("/admin/stats", async (c) => {
       const { window } = parseRequest(StatsQuery, c.req.query());
-      await audit.flush();
+      await audit.catchUp();
       return c.json(await statsOf(store.audit, window, Date.now()));
     })
     .get("/admin/audit/export", async (c) => {
       const query = parseRequest(ExportQuery, c.req.query());
-      await audit.flush();
+      await audit.catchUp();
       return exportAudit(store.audit, query);
     });
 }

@@ -14,7 +14,7 @@ import { type ApprovalView, AuditQuery, type AuditResponse, DecisionRequest, par
 
 export interface AdminDependencies {
   readonly keys: KeyRing;
-  readonly audit: Pick<AuditLog, "flush" | "dropped">;
+  readonly audit: Pick<AuditLog, "catchUp" | "dropped">;
   readonly store: Store;
   readonly config: () => Config;
 }
@@ -27,7 +27,7 @@ export function adminRoutes(dependencies: AdminDependencies): Hono<GatewayEnv> {
     .route("/", approvalRoutes(dependencies))
     .get("/admin/audit", async (c) => {
       const query = parseRequest(AuditQuery, c.req.query());
-      await audit.flush();
+      await audit.catchUp();
       const { rows, more, head } = await store.audit.query(query);
       const page: AuditResponse = {
         rows: rows.map((row) => ({ ...row, time: new Date(row.time).toISOString() })),

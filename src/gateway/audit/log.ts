@@ -1,4 +1,4 @@
-import { setImmediate as nextTurn } from "node:timers/promises";
+import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promises";
 import type { AuditConfig } from "../../config/model.ts";
 import { messageOf } from "../../errors/index.ts";
 import type { Logger } from "../../log/logger.ts";
@@ -11,6 +11,7 @@ const MOST_QUEUED_TEXT = 32 * 1024 * 1024;
 const ROWS_PER_WRITE = 512;
 const WRITE_DELAY_MS = 100;
 const RETRY_MS = 1000;
+const READER_PATIENCE_MS = 1000;
 const PRUNE_EVERY_MS = 10 * 60_000;
 const ROWS_PER_PRUNE = 1000;
 const CATCH_UP_SPEED = 2;
@@ -84,6 +85,11 @@ export class AuditLog {
     });
     this.#writing = this.#nextWrite;
     return this.#writing;
+  }
+
+  /** For a reader, who wants the latest rows but must not wait for another process's lock. */
+  catchUp(): Promise<void> {
+    return Promise.race([this.flush(), sleep(READER_PATIENCE_MS, undefined, { ref: false })]);
   }
 
   /** Deletes rows past their retention, a few at a time. Never rejects. */
