@@ -57,7 +57,7 @@ async function openFile(name: string, used: Set<string | undefined>): Promise<En
     // A checkpoint has changed the file, or something was copied over it.
     isLeft = now.size < seen.size || hasStaleLog(file);
     if (isLeft) return false;
-    for (const handle of handles) handle.exec("pragma shrink_memory");
+    for (const handle of handles) if (handle.isOpen) handle.exec("pragma shrink_memory");
     seen = now;
     return true;
   };

@@ -1,5 +1,6 @@
 import fs from "node:fs";
 import { join } from "node:path";
+import { setImmediate as nextTurn } from "node:timers/promises";
 import { backup, DatabaseSync } from "@photostructure/sqlite";
 import { describe, expect, it, onTestFinished } from "vitest";
 import { openStore } from "../../src/store/store.ts";
@@ -277,6 +278,21 @@ suite("while another process has the write lock", SLOW, () => {
     takeWriteLock(file);
     await expect(store.keys.insert("id", "hash", {})).rejects.toThrow("Another process has its write lock");
   });
+});
+
+it("ends the write under way when it is closed during another process's checkpoint", async () => {
+  const { file } = user();
+  const store = await openStore({ file });
+  await store.outputs.of("k").save("out", "text");
+  let closing: Promise<void> | undefined;
+  await store.secrets.update("name", async () => {
+    closing = store.close();
+    await nextTurn();
+    new DatabaseSync(file).exec("pragma wal_checkpoint");
+    return "value";
+  });
+  await closing;
+  expect(await (await storeAt({ file })).secrets.read("name")).toBe("value");
 });
 
 suite("a store that fails", SLOW, () => {
