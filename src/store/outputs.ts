@@ -1,5 +1,7 @@
+import { statfs } from "node:fs/promises";
 import { expiredBefore, type OutputStore, overLimits } from "../outputs/store.ts";
-import { OwnedTable, ownedBy, visibleTo } from "./configs.ts";
+import { OwnedTable, ownedBy, type Scope, visibleTo } from "./configs.ts";
+import type { Database } from "./database.ts";
 
 export interface OutputColumns {
   id: string;
@@ -12,6 +14,14 @@ export interface OutputColumns {
 }
 
 export class OutputTable extends OwnedTable {
+  readonly #file: string | undefined;
+
+  /** `file` is that of a SQLite store. */
+  constructor(database: Database, scope: Scope, file: string | undefined) {
+    super(database, scope);
+    this.#file = file;
+  }
+
   of(keyId: string): OutputStore {
     return { save: (id, text) => this.#save(keyId, id, JSON.stringify(text)), load: (id) => this.#load(keyId, id) };
   }
@@ -21,10 +31,12 @@ export class OutputTable extends OwnedTable {
     await this.database.write("quick", (sql) =>
       sql.deleteFrom("outputs").where("saved_at", "<", expiredBefore()).execute(),
     );
+    const bytes = Buffer.byteLength(text);
+    if (this.#file) await requireRoom(this.#file, bytes);
     await this.database.write("quick", async (sql) => {
       await sql
         .insertInto("outputs")
-        .values({ id, owner: this.scope.owner, key_id, saved_at: Date.now(), bytes: Buffer.byteLength(text), text })
+        .values({ id, owner: this.scope.owner, key_id, saved_at: Date.now(), bytes, text })
         .execute();
       const kept = await sql
         .selectFrom("outputs")
@@ -49,4 +61,10 @@ export class OutputTable extends OwnedTable {
     );
     return row && JSON.parse(row.text);
   }
+}
+
+/** SQLite writes a value to its log and then to its file, and the log keeps the room that a failed write has taken. */
+async function requireRoom(file: string, bytes: number): Promise<void> {
+  const { bavail, bsize } = await statfs(file);
+  if (bavail * bsize < 2 * bytes) throw new Error(`the disk of ${file} has no room for ${bytes} bytes`);
 }

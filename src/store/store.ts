@@ -45,7 +45,7 @@ export async function openStore(location: StoreLocation): Promise<Store> {
     configs,
     keys: new KeyTable(database, configs),
     audit: new AuditTable(database, configs),
-    outputs: new OutputTable(database, configs),
+    outputs: new OutputTable(database, configs, "file" in location ? location.file : undefined),
     approvals: new ApprovalTable(database, configs),
     rates: new RateTable(database),
     secrets: new SecretTable(database),

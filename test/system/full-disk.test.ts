@@ -67,7 +67,7 @@ it("leaves a config whole and unlocked when its next text does not fit", async (
   expect(stderr).toContain("toolrack.json cannot be edited: ENOSPC");
 });
 
-it("answers whole at a gateway whose store has no room for the output", async () => {
+it("answers whole at a gateway whose store has no room for the output, and leaves the disk its room", async () => {
   const { stdout } = await onSmallDisk(`
     key=$(toolrack keys create --agent a)
     "$NODE" "$CLI" serve --port 0 > address & gateway=$!
@@ -75,6 +75,7 @@ it("answers whole at a gateway whose store has no room for the output", async ()
     until grep -q serving address; do kill -0 $gateway || exit; sleep 0.1; done
     export TOOLRACK_URL=$(grep -om1 'http://[0-9.:]*' address) TOOLRACK_KEY=$key
     toolrack call p:repeat times=3000000 | wc -c
+    head -c 1000000 /dev/zero > disk/other && rm disk/other && echo room
     toolrack call p:repeat times=50000 | grep -c 'Output truncated'`);
-  expect(stdout).toBe("3000001\n1\n");
+  expect(stdout).toBe("3000001\nroom\n1\n");
 });
