@@ -138,7 +138,9 @@ suite("a store that is restored", SLOW, () => {
     const copy = await me.backUp();
     await store.keys.insert("later", "later", { alias: "later" });
     new DatabaseSync(me.file).exec("pragma wal_checkpoint(truncate)");
-    await backup(new DatabaseSync(copy), me.file);
+    // The driver ends a backup whose source is collected as garbage.
+    const source = new DatabaseSync(copy);
+    await backup(source, me.file).finally(() => source.close());
     expect((await (await storeAt({ file: me.file })).keys.changesSince(0)).map(({ hash }) => hash)).toEqual(["kept"]);
   });
 
