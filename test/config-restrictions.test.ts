@@ -8,7 +8,8 @@ import { globsAfter, matchesGlob } from "../src/config/glob.ts";
 import { readForImport } from "../src/config/import.ts";
 import { loadConfig } from "../src/config/load.ts";
 import type { Config } from "../src/config/model.ts";
-import { watchConfig } from "../src/config/watch.ts";
+import { loadSnapshot } from "../src/lock/snapshot.ts";
+import { SnapshotWatch } from "../src/lock/watch.ts";
 import { judge } from "../src/policy/policy.ts";
 import { guardedBy } from "../src/upstream/sandbox/guarded.ts";
 import { runCli } from "./support/cli.ts";
@@ -280,9 +281,11 @@ describe("another client's restriction", () => {
 
   it("takes effect when its file appears beside a config that is being served", async () => {
     const { cwd, path } = project({ ".mcp.json": { mcpServers: { s: local } } });
-    let config = await loadConfig({ config: path });
-    const watch = watchConfig({ ...config, path }, (next) => (config = next), expect.unreachable);
-    onTestFinished(watch.close);
+    let config = await loadSnapshot(path);
+    const host = { narrow: (newer) => (config = newer.at(-1) ?? config), takeOn() {}, doubt: expect.unreachable };
+    const watch = new SnapshotWatch({ ...config, path }, host);
+    watch.followConfig({ prepare: async () => {}, takeOn: (next) => (config = next) });
+    onTestFinished(() => watch.close());
     mkdirSync(join(cwd, ".claude"));
     writeFileSync(join(cwd, ".claude/settings.local.json"), '{"permissions":{"deny":["mcp__s__drop"]}}');
     await vi.waitFor(() => expect(fates(config)).toBe("run run deny"), 10_000);

@@ -95,12 +95,14 @@ describe("a running rack", () => {
     expect(calls.of("tools/call").map(({ params }) => params.name)).toEqual(["retool", "retool"]);
   });
 
-  it("follows the file as it is damaged, goes and comes, and never withholds a built-in tool", async () => {
+  it("follows the file as it comes damaged, goes and is mended, and never withholds a built-in tool", async () => {
     const { config, path, text } = await locked({ p: puppet({ tools: TOOLS }), q: puppet({ tools: [tool("new")] }) });
-    const [sound, { rack, view }] = [text(), await testRack(config)];
+    const sound = text();
+    rmSync(path);
+    const { rack, view } = await testRack(config);
     rack.register({ ...tool("own"), run: () => "" });
     const listed = async () => ids(await view.list()).map((id) => id.split(":")[1]);
-    expect(await listed()).toEqual(["own", "read", "retool"]);
+    expect(await listed()).toEqual(["own", "read", "retool", "new"]);
     writeFileSync(path, "=======\n");
     await expect.poll(listed).toEqual(["own"]);
     await expect(view.call("p:read")).rejects.toThrow(/toolrack.lock:1 has merge-conflict marks/);

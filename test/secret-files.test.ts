@@ -1,8 +1,6 @@
 import { readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, it, onTestFinished, vi } from "vitest";
-import { loadConfig } from "../src/config/load.ts";
-import { watchConfig } from "../src/config/watch.ts";
 import { remoteView } from "../src/remote/view.ts";
 import { startCli } from "./support/cli.ts";
 import { ADMIN_KEY, serveProcess, testGateway } from "./support/gateway.ts";
@@ -55,21 +53,6 @@ it("keeps a remote view working when its key file is replaced", async () => {
   writeFileSync(keyFile, NEW);
   await expect.poll(statuses).toEqual([401, 200]);
   expect(await view.list()).toEqual([]);
-});
-
-it("sees a secret that was replaced after the load and before the watch", async () => {
-  const folder = scratch({ "toolrack.json": { agents: { a: { key: { file: "a.key" } } } }, "a.key": OLD });
-  const path = join(folder, "toolrack.json");
-  const loaded = await loadConfig({ config: path });
-  writeFileSync(join(folder, "a.key"), NEW);
-  const heard = [];
-  const watch = watchConfig(
-    { ...loaded, path },
-    ({ agentKeys }) => heard.push(agentKeys.get("a")),
-    (error) => heard.push(error),
-  );
-  onTestFinished(watch.close);
-  await expect.poll(() => heard).toEqual([NEW]);
 });
 
 it.each([

@@ -2,6 +2,7 @@
 
 import { pathToFileURL } from "node:url";
 import { asSent } from "../catalog/json-arguments.ts";
+import { isPassing } from "../config/files.ts";
 import type { Config, Mode } from "../config/model.ts";
 import { DEFAULT_TIMEOUT_SECONDS } from "../config/model.ts";
 import type { ErrorCode } from "../errors/index.ts";
@@ -214,6 +215,9 @@ function whyNoResult({ target }: Call, result: unknown): string | undefined {
   return isWhole ? undefined : `returned a result with no "${list}" list of objects`;
 }
 
+/** Node remembers an import that failed, so the next try needs another address. */
+let failedReads = 0;
+
 const loaded = new WeakMap<Config, Promise<Middleware[]>>();
 
 /** The default export of each file that the config names. A file is read again once it has changed. */
@@ -226,12 +230,13 @@ export function loadMiddleware(config: Config): Promise<Middleware[]> {
 async function importAll({ middleware: files, fileStamps, placeOf, secrets }: Config): Promise<Middleware[]> {
   const found: Middleware[] = [];
   for (const [index, file] of files.entries()) {
-    const address = `${pathToFileURL(file).href}?${new URLSearchParams({ stamp: fileStamps?.get(file) ?? "" })}`;
+    const address = `${pathToFileURL(file).href}?${new URLSearchParams({ stamp: `${fileStamps?.get(file)},${failedReads}` })}`;
     try {
       const { default: step } = await import(/* @vite-ignore */ address);
       if (typeof step !== "function") throw new Error("its default export is no function");
       found.push(step);
     } catch (error) {
+      if (isPassing(error)) failedReads += 1;
       const cause = createRedactor(secrets)(messageOf(error));
       throw new ToolrackError(
         "middleware_failed",

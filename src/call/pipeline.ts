@@ -19,6 +19,7 @@ import { idOf, refusal } from "./call.ts";
 import { takeFixedTool } from "./fixed-tools.ts";
 import { middleware } from "./middleware.ts";
 import { record } from "./record.ts";
+import { awaitsReload, reloaded } from "./reload-wait.ts";
 import type { ToolName } from "./resolve.ts";
 import { lookUp, readName } from "./resolve.ts";
 import type { Runtime } from "./runtime.ts";
@@ -128,7 +129,8 @@ function resolve(call: Call, next: Next): Promise<JsonObject> {
 function authorize(call: Call, next: Next): Promise<JsonObject> {
   const objection = whyNotAuthorized(call.runtime, call.principal, call.target);
   if (objection) throw refusal(objection, call.runtime);
-  return next(call);
+  if (!call.runtime.servers.newer || !awaitsReload(call)) return next(call);
+  return reloaded(call).then(() => authorize(call, next));
 }
 
 /** Nothing is awaited between this stage and the sending, but for an approval, after which it runs again. */

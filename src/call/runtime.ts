@@ -1,10 +1,22 @@
 import { setMaxListeners } from "node:events";
 import type { Config } from "../config/model.ts";
+import { type Doubt, SnapshotWatch } from "../lock/watch.ts";
 import { type Logger, withoutSecrets } from "../log/logger.ts";
 import type { Redact } from "../log/redact.ts";
 import { type RegistryOptions, ServerRegistry } from "../servers/registry.ts";
 import { Secrets } from "../servers/secrets.ts";
 import type { Middleware } from "./middleware.ts";
+
+export const LAST_GOOD_SERVES = "the last good one still serves";
+
+function headlineOf({ isMistake }: Doubt): string {
+  return isMistake ? "the edited config is broken" : "the config cannot be read whole";
+}
+
+/** For an operator. It may hold a secret. */
+export function noticeOf(doubt: Doubt): string {
+  return `${headlineOf(doubt).replace("the", "The")}, so ${LAST_GOOD_SERVES}.\n${doubt.cause}`;
+}
 
 /** What all the calls of one rack or gateway share: the config that holds now, its servers, secrets and middleware. */
 export class Runtime {
@@ -14,14 +26,36 @@ export class Runtime {
   readonly servers: ServerRegistry;
   /** What the host has added, outermost first. It is replaced and never changed, so a call keeps its own. */
   middleware: readonly Middleware[] = [];
-  /** Why the latest edit of the config was not taken on. It may hold a secret. */
-  reloadError: string | undefined;
+  /** Absent for a config that has no file. */
+  readonly watch: SnapshotWatch | undefined;
+  /** Why the files are not taken on as they are now. */
+  doubt: Doubt | undefined;
   readonly #closing = new AbortController();
 
   constructor(config: Config, logger: Logger, options: RegistryOptions = {}) {
     setMaxListeners(0, this.#closing.signal);
     this.log = withoutSecrets(logger, this.redact);
     this.servers = new ServerRegistry(config, this, options);
+    const { servers } = this;
+    const { path } = config;
+    if (path === undefined) return;
+    this.watch = new SnapshotWatch(
+      { ...servers.config, path },
+      {
+        narrow: (newer) => {
+          if (!servers.newer && newer.length > 0 && !this.doubt) {
+            this.log.info({ path }, "the config has changed; what it narrows applies now");
+          }
+          servers.narrow(newer);
+        },
+        takeOn: (snapshot) => servers.replaceLockfile(snapshot),
+        doubt: (doubt) => {
+          this.doubt = doubt;
+          if (doubt) this.log.error({ cause: doubt.cause }, `${headlineOf(doubt)}; ${LAST_GOOD_SERVES}`);
+          else this.log.info({ path }, "the config can be read again");
+        },
+      },
+    );
   }
 
   get config(): Config {
@@ -33,7 +67,6 @@ export class Runtime {
   }
 
   reload(config: Config): Promise<void> {
-    this.reloadError = undefined;
     return this.servers.reload(config);
   }
 
@@ -42,6 +75,7 @@ export class Runtime {
   }
 
   close(): Promise<void> {
+    this.watch?.close();
     const closed = this.servers.close();
     this.#closing.abort();
     return closed;

@@ -9,7 +9,7 @@ import type { JsonObject } from "../json/value.ts";
 import { inStage } from "../patterns/pattern.ts";
 import type { Principal } from "../policy/grant.ts";
 import type { Objection } from "../policy/policy.ts";
-import { deny, judge, whyNotRead, whyNotUse, withRulesFor } from "../policy/policy.ts";
+import { deny, judge, underNewer, whyNotRead, whyNotUse, withRulesFor } from "../policy/policy.ts";
 import { HIDDEN_CREDENTIAL, holdsHiddenCredential } from "../servers/secrets.ts";
 import { visibleServers } from "../servers/visibility.ts";
 import { Pace } from "../upstream/pace.ts";
@@ -56,12 +56,27 @@ export function verdictOn(runtime: Runtime, principal: Principal, target: Target
   const isExempt = target.kind === "fixed" || ("method" in target && isList(target.method));
   if (isExempt) return { args, objection: undefined };
 
-  const { config } = runtime;
+  const objection = whyNotWith(runtime.config, principal, target, id, args);
+  if (!principal.grant.newer || objection?.effect === "deny") return { args, objection };
+  const newer = underNewer(principal.grant, (config, grant) =>
+    whyNotWith(config, { ...principal, grant }, target, id, args),
+  );
+  return { args, objection: newer?.effect === "deny" ? newer : (objection ?? newer) };
+}
+
+/** What one config says of a call's arguments. */
+function whyNotWith(
+  config: Config,
+  principal: Principal,
+  target: Target,
+  id: string,
+  args: JsonObject,
+): Objection | undefined {
   const server = config.servers.get(serverNameOf(target) ?? "");
   // The host's built-in tools have no entry, and share this machine's files as a local server does.
   const isLocal = server === undefined || server.transport === "stdio";
   const ruled = "method" in target ? withRulesFor(principal, target.server, target.kind) : principal;
-  return { args, objection: whyUnsafe(config, principal, server, id, args) ?? judge(ruled, id, args, isLocal) };
+  return whyUnsafe(config, principal, server, id, args) ?? judge(ruled, id, args, isLocal);
 }
 
 /** Of the callers whose checks are waiting. */

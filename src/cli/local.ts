@@ -1,14 +1,13 @@
 import { homeLogger } from "../config/home-log.ts";
-import { loadConfig } from "../config/load.ts";
-import type { Config } from "../config/model.ts";
+import { loadSnapshot, type Snapshot } from "../lock/snapshot.ts";
 import type { Logger } from "../log/logger.ts";
 import { LocalRack } from "../rack/rack.ts";
 import { tell } from "./output.ts";
 import { untilStopped } from "./signals.ts";
 import { sharedVault } from "./vault.ts";
 
-export async function loadOrTell(named: string | undefined): Promise<Config> {
-  const config = await loadConfig({ config: named });
+export async function loadOrTell(named: string | undefined): Promise<Snapshot> {
+  const config = await loadSnapshot(named);
   // Standard output carries results and MCP messages, so what middleware logs must not land there.
   for (const method of ["log", "info", "debug"] as const) console[method] = console.error;
   if (config.path === undefined) tell("No config was found. Name one with --config, or make one with `toolrack add`.");

@@ -23,8 +23,17 @@ const CAUSES: Readonly<Record<string, string>> = {
   ERR_ENCODING_INVALID_ENCODED_DATA: "is not UTF-8 text; save it as UTF-8",
 };
 
+/** Faults of the machine, which say nothing of the file and may be over at the next try. */
+const PASSING = /^E(MFILE|NFILE|IO|NOMEM|AGAIN|STALE|TIMEDOUT)$/;
+
+export function isPassing(error: unknown): boolean {
+  return PASSING.test((error as NodeJS.ErrnoException | undefined)?.code ?? "");
+}
+
+type TextRead = { text: string } | { problem: string; isPassing?: boolean };
+
 /** A config, secret or env file. `problem` completes a sentence that begins with the file's name. */
-export async function readTextFile(path: string): Promise<{ text: string } | { problem: string }> {
+export async function readTextFile(path: string): Promise<TextRead> {
   try {
     // A stream, since a pipe has no size to ask for. `end` is inclusive, so one byte too many is read.
     const bytes = await buffer(createReadStream(path, { end: LARGEST_FILE }));
@@ -32,7 +41,7 @@ export async function readTextFile(path: string): Promise<{ text: string } | { p
     return { text: new TextDecoder("utf-8", { fatal: true }).decode(bytes) };
   } catch (error) {
     const code = (error as NodeJS.ErrnoException).code ?? "unknown error";
-    return { problem: CAUSES[code] ?? `cannot be read (${code})` };
+    return { problem: CAUSES[code] ?? `cannot be read (${code})`, isPassing: isPassing(error) };
   }
 }
 
@@ -73,9 +82,33 @@ export function stampOf(path: string): string {
   }
 }
 
+/** In milliseconds since 1970, and 0 for a file that is absent. */
+export function modifiedAt(path: string): number {
+  return statSync(path, { throwIfNoEntry: false })?.mtimeMs ?? 0;
+}
+
+export function identityOf(path: string): string {
+  try {
+    // An inode's number alone would not do, since it is reused.
+    const { dev, ino, birthtimeNs } = statSync(path, { bigint: true });
+    return `${dev}:${ino}:${birthtimeNs}`;
+  } catch {
+    return "absent";
+  }
+}
+
 /** Paths, each with the stamp that it had when it was first added. Add a file before reading it. */
 export class StampedFiles {
   readonly stamps = new Map<string, string>();
+  /** The first read that failed for a cause that may pass. */
+  failure: string | undefined;
+
+  async read(path: string): Promise<TextRead> {
+    this.add(path);
+    const read = await readTextFile(path);
+    if ("problem" in read && read.isPassing) this.failure ??= `${path} ${read.problem}`;
+    return read;
+  }
 
   add(path: string): void {
     if (!this.stamps.has(path)) this.stamps.set(path, stampOf(path));

@@ -2,7 +2,7 @@ import { existsSync, realpathSync, statSync } from "node:fs";
 import { dirname, join, resolve } from "node:path";
 import { Diagnostics } from "./diagnostics.ts";
 import type { Document } from "./document.ts";
-import { ABSENT, readTextFile, stampOf } from "./files.ts";
+import { ABSENT, StampedFiles, stampOf } from "./files.ts";
 import { findConfigFile } from "./find.ts";
 import { resolvePath } from "./home.ts";
 import { KEY_FORM, KEY_RULE } from "./key-form.ts";
@@ -59,9 +59,10 @@ async function build(document: Document, file: string | undefined, folder: strin
   for (const [index, [path, stamp]] of middlewareStamps.entries()) {
     if (stamp === ABSENT) diagnostics.unresolved(["middleware", index], `${path} does not exist`);
   }
+  const modules = new StampedFiles();
   return {
     middleware,
-    middlewareImports: await importedBy(middleware),
+    middlewareImports: await importedBy(middleware, modules),
     ...(file && { path: file }),
     servers,
     remoteServers: [...servers.values()].filter((server) => server.transport !== "stdio"),
@@ -80,6 +81,7 @@ async function build(document: Document, file: string | undefined, folder: strin
     secretVariables: [...diagnostics.secretVariables],
     secretFiles: [...diagnostics.secretFiles],
     sideFiles: [...diagnostics.sideFiles],
+    readFailure: diagnostics.secretFiles.failure ?? modules.failure,
     fileStamps: new Map([...diagnostics.secretFiles.stamps, ...diagnostics.sideFiles.stamps, ...middlewareStamps]),
   };
 }
@@ -145,10 +147,10 @@ async function resolveProvider(
 const RELATIVE_IMPORT = /\b(?:from|import|require)\s*\(?\s*["'`](\.{1,2}\/[^"'`?#\n]+)/g;
 
 /** The modules beside these that they import, at any depth. Their text is searched, and nothing of it runs. */
-async function importedBy(modules: readonly string[]): Promise<string[]> {
+async function importedBy(modules: readonly string[], files: StampedFiles): Promise<string[]> {
   const found = new Set(modules);
   for (const module of found) {
-    const read = await readTextFile(module);
+    const read = await files.read(module);
     for (const [, path = ""] of "text" in read ? read.text.matchAll(RELATIVE_IMPORT) : []) {
       const target = resolve(dirname(realpathSync(module)), path);
       const file = [target, `${target}.js`, join(target, "index.js")].find(

@@ -143,6 +143,8 @@ export interface Config {
   readonly stamp?: string;
   /** The same for each of `secretFiles` and `sideFiles`, by path. */
   readonly fileStamps: ReadonlyMap<string, string>;
+  /** A file that it refers to could not be read, for a cause that may pass, so another read may give more. */
+  readonly readFailure?: string | undefined;
   /** What the file said, so that its secrets can be read anew while a later edit of it is broken. It may hold some. */
   readonly text?: string;
   readonly servers: ReadonlyMap<string, ServerConfig>;

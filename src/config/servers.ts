@@ -1,6 +1,5 @@
 import type { Diagnostics } from "./diagnostics.ts";
 import { isFields, type Path } from "./document.ts";
-import { readTextFile } from "./files.ts";
 import { resolvePath } from "./home.ts";
 import {
   DEFAULT_IDLE_TIMEOUT_SECONDS,
@@ -138,8 +137,7 @@ async function follow(name: string, reference: SecretReference, { folder, env, d
       : { problem: `the variable ${reference.env} is ${secret === "" ? "empty" : "not set"}` };
   }
   const file = resolvePath(reference.file, folder, env);
-  diagnostics.secretFiles.add(file);
-  const read = await readTextFile(file);
+  const read = await diagnostics.secretFiles.read(file);
   if ("problem" in read) return { problem: `the secret file ${file} ${read.problem}` };
   const secret = read.text.replace(/(?<![\r\n])[\r\n]+$/, "");
   if (isSecret(secret)) diagnostics.secret(secret);

@@ -9,7 +9,7 @@ import { ToolrackError } from "../errors/index.ts";
 import { READ_TOOL } from "../outputs/note.ts";
 import type { OutputStore } from "../outputs/store.ts";
 import type { Grant, Principal } from "../policy/grant.ts";
-import { grantAtGateway, grantOfKey, keptToServers, principalOfKey } from "../policy/grant.ts";
+import { grantAtGateway, grantOfKey, keptToServers, principalOfKey, withNewer } from "../policy/grant.ts";
 import { mayReach } from "../policy/policy.ts";
 import { type Arrival, traceContextIn } from "../telemetry/spans.ts";
 import { THIS_LOOP } from "../upstream/pace.ts";
@@ -82,7 +82,9 @@ class RequestEnvironment implements GatewayEnvironment {
   principal(): Principal {
     const { mode, agent, servers } = this.#narrowing;
     const identity = this.#current();
-    const grant = grantFor(identity, this.#gateway.runtime.config, agent);
+    const { config, newer } = this.#gateway.runtime.servers;
+    const served = grantFor(identity, config, agent);
+    const grant = newer ? this.#underEdit(served, identity, newer) : served;
     return principalOfKey(servers ? keptToServers(grant, servers) : grant, mode, identity.id);
   }
 
@@ -119,6 +121,21 @@ class RequestEnvironment implements GatewayEnvironment {
   record(call: CallSummary): void {
     const isUnread = this.#bodyBytes > LIMITS.unscreenedBytes && !call.isAllowed && BEFORE_ARGUMENTS.has(call.outcome);
     recordCall(this.#gateway, this.#origin, isUnread ? { ...call, argumentBytes: this.#bodyBytes } : call);
+  }
+
+  /** The key ring is left alone until the edit is taken on, so that half a file ends no session and no instance. */
+  #underEdit(grant: Grant, identity: Identity, newer: readonly Config[]): Grant {
+    const { keys, runtime } = this.#gateway;
+    const [latest, agent = ""] = [newer.at(-1), identity.permissions.agent];
+    const isReplaced = latest?.agents.has(agent) && latest.agentKeys.get(agent) !== runtime.config.agentKeys.get(agent);
+    if (isReplaced && keys.find(identity.id)?.source === "config") {
+      throw new ToolrackError("unauthorized", "The key has been replaced or withdrawn.");
+    }
+    return withNewer(grant, newer, (config) =>
+      identity.role === "admin"
+        ? grantAtGateway(config, grant.agent)
+        : grantOfKey(grant.name, identity.permissions, config),
+    );
   }
 
   #current(): Identity {

@@ -1,5 +1,6 @@
 import { lstatSync, readFileSync, realpathSync, statSync } from "node:fs";
 import { basename, dirname, join } from "node:path";
+import { isDeepStrictEqual } from "node:util";
 import { printParseErrorCode, visit } from "jsonc-parser";
 import { type ToolDefinition, toolId } from "../catalog/definition.ts";
 import { ABSENT, isPlaceholder, stampOf } from "../config/files.ts";
@@ -134,59 +135,52 @@ function checkSyntax(text: string): (path: readonly string[]) => number {
   return (path) => lines.get(JSON.stringify(path)) ?? 1;
 }
 
-const POLL_MS = 250;
-
 /** A link that leads nowhere withholds every tool, so it must differ from no file at all. */
-function lockStamp(path: string): string {
+export function lockStamp(path: string): string {
   if (isPlaceholder(path)) return ABSENT;
   const stamp = stampOf(path);
   return stamp === ABSENT && unlessThrown(() => lstatSync(path, { throwIfNoEntry: false })) ? "dangling" : stamp;
 }
 
-/** The lockfile that holds now. Its polling keeps no process alive. */
+/** The lockfiles that apply now. */
 export class Lock {
-  file: Lockfile | undefined;
+  /** The one that serves, and any newer ones that have yet to be taken on. It is replaced only when it differs. */
+  files: readonly Lockfile[] = [];
   readonly #redact: Redact;
-  readonly #timer: NodeJS.Timeout | undefined;
 
-  constructor(config: Config, redact: Redact, onChange: () => void) {
+  constructor(redact: Redact) {
     this.#redact = redact;
-    const path = lockfilePath(config);
-    if (path === undefined) return;
-    let applied = lockStamp(path);
-    let previous = applied;
-    this.file = readLockfile(path, config.path);
-    this.#timer = setInterval(() => {
-      const stamp = lockStamp(path);
-      const wasAbsent = previous === ABSENT;
-      previous = stamp;
-      if (stamp === applied) return;
-      const file = readLockfile(path, config.path);
-      // Git removes a file before it writes the next version, which must not lift the lock.
-      if (!file && !wasAbsent) return;
-      [applied, this.file] = [stamp, file];
-      onChange();
-    }, POLL_MS).unref();
+  }
+
+  get file(): Lockfile | undefined {
+    return this.files[0];
+  }
+
+  /** Returns whether that is a change. */
+  use(given: readonly (Lockfile | undefined)[]): boolean {
+    const files = [...new Set(given)].filter((file) => file !== undefined);
+    if (isDeepStrictEqual(files, this.files)) return false;
+    this.files = files;
+    return true;
   }
 
   /** The reason quotes nothing of the definition but its name, since a model may read it. */
   whyWithheld(server: string, definition: ToolDefinition): string | undefined {
-    if (!this.file) return undefined;
+    if (this.files.length === 0) return undefined;
     const withheld = `${toolId(server, this.shownName(definition.name))} is withheld`;
-    if (this.file.problem) return `${withheld}: ${this.file.problem}`;
-    const approved = this.file.servers.get(server)?.get(this.#redact(definition.name));
     const seen = spell(formOf(definition, this.#redact));
-    // An entry may spell a secret in a way that its writer did not recognise.
-    if (approved?.some((form) => spell(form) === seen || spell(hideIn(form, this.#redact)) === seen)) return undefined;
-    const cause = approved ? "differs from its entry in" : "is not in";
-    return `${withheld}: it ${cause} toolrack.lock. A person can review it with \`toolrack lock --check\``;
+    for (const { problem, servers } of this.files) {
+      if (problem) return `${withheld}: ${problem}`;
+      const approved = servers.get(server)?.get(this.#redact(definition.name));
+      // An entry may spell a secret in a way that its writer did not recognise.
+      if (approved?.some((form) => spell(form) === seen || spell(hideIn(form, this.#redact)) === seen)) continue;
+      const cause = approved ? "differs from its entry in" : "is not in";
+      return `${withheld}: it ${cause} toolrack.lock. A person can review it with \`toolrack lock --check\``;
+    }
+    return undefined;
   }
 
   shownName(name: string): string {
     return reveal(this.#redact(name));
-  }
-
-  close(): void {
-    clearInterval(this.#timer);
   }
 }

@@ -28,6 +28,8 @@ export interface Grant {
   readonly planOnlyBy?: Source | undefined;
   /** The operator's own view may use Toolrack's files. */
   readonly isOperator?: boolean | undefined;
+  /** The same caller's grant under each edit of the config that has yet to be taken on. All must allow a request. */
+  readonly newer?: readonly { readonly config: Config; readonly grant: Grant }[] | undefined;
 }
 
 /** Callers with the same value of a scope share what it names. */
@@ -149,6 +151,22 @@ export function grantOfKey(name: string, { agent, servers, mode }: KeyPermission
     openServers,
   };
   return servers?.includes(NO_SERVERS) ? keptToServers(grant, []) : grant;
+}
+
+export function withNewer(
+  grant: Grant,
+  configs: readonly Config[] | undefined,
+  grantUnder: (config: Config) => Grant,
+): Grant {
+  if (!configs) return grant;
+  const { name, agent } = grant;
+  const hasAgent = ({ agents }: Config): boolean => agent === undefined || agents.has(agent);
+  const newer = configs.map((config) => ({
+    config,
+    grant: hasAgent(config) ? grantUnder(config) : { ...NOBODY.grant, name, agent },
+  }));
+  const planOnlyBy = grant.planOnlyBy ?? newer.find((one) => one.grant.planOnlyBy)?.grant.planOnlyBy;
+  return { ...grant, planOnlyBy, newer };
 }
 
 /** Leaves out every other server, those that allow all keys included. */

@@ -3,7 +3,7 @@
 import { toolId } from "../catalog/definition.ts";
 import type { Path } from "../config/document.ts";
 import { Globs, matchesGlob } from "../config/glob.ts";
-import type { Rule, ServerConfig } from "../config/model.ts";
+import type { Config, Rule, ServerConfig } from "../config/model.ts";
 import type { ErrorCode } from "../errors/index.ts";
 import { messageOf } from "../errors/index.ts";
 import type { JsonObject } from "../json/value.ts";
@@ -64,7 +64,29 @@ export function whyNotUse({ grant, mode }: Bound, tool: Subject): Objection | un
     return deny("plan_mode", reason, grant.planOnlyBy ?? ["servers", server]);
   }
   const rule = grant.rules.find((one) => alwaysDenies(one) && one.tools.matchAnySpelling(id) !== undefined);
-  return rule && objectionOf(rule, id);
+  if (rule) return objectionOf(rule, id);
+  return grant.newer && underNewer(grant, (config, newer) => whyNotUseUnder(config, { grant: newer, mode }, tool));
+}
+
+/** The first objection of an edit that has yet to be taken on. */
+export function underNewer(
+  { newer = [] }: Grant,
+  ask: (config: Config, grant: Grant) => Objection | undefined,
+): Objection | undefined {
+  const objections = newer.flatMap(({ config, grant }) => ask(config, grant) ?? []);
+  const objection = objections.find(({ effect }) => effect === "deny") ?? objections[0];
+  return objection && { ...objection, source: "an edit of the config that has yet to be taken on" };
+}
+
+/** A process that follows its config has no tools of its own, so every tool has a server. */
+function whyNotUseUnder({ servers }: Config, principal: Bound, { id, server }: Subject): Objection | undefined {
+  const [entry, name] = [servers.get(server), id.slice(server.length + 1)];
+  if (entry?.enabled && isOffered(entry, name)) return whyNotUse(principal, subjectOf(entry, name));
+  return notInEdit(id);
+}
+
+function notInEdit(what: string): Objection {
+  return deny("not_granted", `${what} is not in the config as it has just been edited`, []);
 }
 
 /**
@@ -72,7 +94,22 @@ export function whyNotUse({ grant, mode }: Bound, tool: Subject): Objection | un
  * `tools` are all that the server has. They only read, so plan mode allows them.
  */
 export function whyNotRead(
-  { grant }: Bound,
+  principal: Bound,
+  server: ServerConfig,
+  kind: ResourceOrPrompt,
+  tools: readonly { readonly name: string }[],
+): Objection | undefined {
+  return (
+    whyNotReadWith(principal.grant, server, kind, tools) ??
+    underNewer(principal.grant, ({ servers }, grant) => {
+      const entry = servers.get(server.name);
+      return entry?.enabled ? whyNotReadWith(grant, entry, kind, tools) : notInEdit(`Server ${server.name}`);
+    })
+  );
+}
+
+function whyNotReadWith(
+  grant: Grant,
   server: ServerConfig,
   kind: ResourceOrPrompt,
   tools: readonly { readonly name: string }[],

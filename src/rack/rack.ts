@@ -11,10 +11,10 @@ import { describeTool } from "../call/resolve.ts";
 import { Runtime } from "../call/runtime.ts";
 import { toolOf } from "../catalog/catalog.ts";
 import { homeLogger } from "../config/home-log.ts";
-import { loadConfig } from "../config/load.ts";
 import type { Config } from "../config/model.ts";
 import { checkGlobs, checkLimit, checkMode, checkName, checkOptions, checkTimeout } from "../config/options.ts";
 import { messageOf, ToolrackError } from "../errors/index.ts";
+import { loadSnapshot } from "../lock/snapshot.ts";
 import type { Logger } from "../log/logger.ts";
 import { fileOutputs } from "../outputs/store.ts";
 import { exposureOf, grantOfAgent, keptToTools, type Principal, principalOf } from "../policy/grant.ts";
@@ -40,7 +40,7 @@ import type {
 export async function openRack(options: RackOptions = {}): Promise<Rack> {
   checkOptions("openRack", options, ["config", "logger", "start", "elicitation", "onApproval", "stubs"]);
   const { elicitation, onApproval, stubs } = options;
-  const config = await loadConfig({ config: options.config });
+  const config = await loadSnapshot(options.config);
   await loadMiddleware(config);
   const rack = new LocalRack(config, options.logger ?? homeLogger(), { elicits: elicitation, onApproval, stubs });
   for (const warning of config.warnings) rack.runtime.log.warn({ warning }, "the config may not mean this");

@@ -157,7 +157,7 @@ const catalogs = new WeakMap<
 export function catalogOf(instance: Supervisor): Catalog {
   const { config, tools, lock } = instance;
   const known = catalogs.get(instance);
-  if (known?.config === config && known.definitions === tools.definitions && known.lockfile === lock.file) {
+  if (known?.config === config && known.definitions === tools.definitions && known.lockfile === lock.files) {
     return known.catalog;
   }
   const entries = tools.definitions
@@ -168,6 +168,6 @@ export function catalogOf(instance: Supervisor): Catalog {
       definition,
     }));
   const catalog = new Catalog(entries);
-  catalogs.set(instance, { config, definitions: tools.definitions, lockfile: lock.file, catalog });
+  catalogs.set(instance, { config, definitions: tools.definitions, lockfile: lock.files, catalog });
   return catalog;
 }

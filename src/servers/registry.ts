@@ -5,6 +5,7 @@ import type { Config, ServerConfig } from "../config/model.ts";
 import { ToolrackError } from "../errors/index.ts";
 import type { JsonObject } from "../json/value.ts";
 import { Lock } from "../lock/file.ts";
+import { asSnapshot, type Snapshot } from "../lock/snapshot.ts";
 import type { Logger } from "../log/logger.ts";
 import type { Redact } from "../log/redact.ts";
 import { FORMS, PASSED_CAPABILITIES } from "../upstream/callers.ts";
@@ -56,7 +57,9 @@ interface Surroundings {
 
 /** Which servers run under the config that holds now, and their instances. */
 export class ServerRegistry extends EventEmitter<RegistryEvents> {
-  config: Config;
+  config: Snapshot;
+  /** Readings of the files that have yet to be taken on. A request must pass these too. */
+  newer: readonly Snapshot[] | undefined;
   pools: ReadonlyMap<string, Pool> = new Map();
   /** The server that each prefix of an exposed name stands for. */
   prefixes: ReadonlyMap<string, string> = new Map();
@@ -96,7 +99,7 @@ export class ServerRegistry extends EventEmitter<RegistryEvents> {
     this.#vault = vault;
     this.#elicits = elicits;
     this.setMaxListeners(0);
-    this.config = config;
+    this.config = asSnapshot(config);
     this.log = log;
     this.redact = redact;
     this.#secrets = secrets;
@@ -104,8 +107,9 @@ export class ServerRegistry extends EventEmitter<RegistryEvents> {
     for (const functions of [new FunctionTools(undefined, onChange), ...stubbedServers(config, stubs)]) {
       this.functions.set(functions.server, functions);
     }
-    this.lock = new Lock(config, this.redact, () => this.#onLockfileChange());
-    this.#apply(config);
+    this.lock = new Lock(this.redact);
+    this.lock.use([this.config.lockfile]);
+    this.#apply(this.config);
     this.#lockReport.all();
   }
 
@@ -118,7 +122,9 @@ export class ServerRegistry extends EventEmitter<RegistryEvents> {
   /** Restarts only the servers whose connection changed. Their calls under way finish first. */
   async reload(config: Config): Promise<void> {
     this.requireOpen();
-    const replaced = this.#apply(config).flatMap((pool) => pool.close());
+    const before = this.config;
+    const replaced = this.#apply(asSnapshot(config)).flatMap((pool) => pool.close());
+    this.#useLockfiles(before);
     const retirements = replaced.map((instance) => ({ isIdle: instance.usage.isIdle, done: this.#retire(instance) }));
     for (const server of this.pools.keys()) this.#lockReport.server(server);
     this.#unmatchedReport.soon();
@@ -127,6 +133,19 @@ export class ServerRegistry extends EventEmitter<RegistryEvents> {
     await Promise.all(retirements.filter(({ isIdle }) => isIdle).map(({ done }) => done));
     for (const pool of this.pools.values()) for (const instance of pool.instances) instance.retryNow();
     await this.startAll();
+  }
+
+  replaceLockfile({ lockfile, lockStamp }: Snapshot): void {
+    const before = this.config;
+    this.config = { ...before, lockfile, lockStamp };
+    this.#useLockfiles(before);
+  }
+
+  narrow(newer: readonly Snapshot[]): void {
+    this.newer = newer.length > 0 ? newer : undefined;
+    for (const { secrets } of newer) this.#secrets.add(secrets);
+    this.#useLockfiles(this.config);
+    this.#announce("reload");
   }
 
   /** Replaces a server's instances. Calls under way finish on the old ones, and new calls go to the new. */
@@ -163,13 +182,12 @@ export class ServerRegistry extends EventEmitter<RegistryEvents> {
   async close(): Promise<void> {
     this.#isClosed = true;
     for (const functions of this.functions.values()) functions.close();
-    this.lock.close();
     const instances = [...this.#retiring, ...[...this.pools.values()].flatMap((pool) => pool.close())];
     await Promise.all(instances.map((instance) => instance.close()));
   }
 
   /** Returns the pools that are no longer wanted. */
-  #apply(config: Config): Pool[] {
+  #apply(config: Snapshot): Pool[] {
     const before = this.pools;
     const poolFor = (server: ServerConfig): Pool => {
       const existing = before.get(server.name);
@@ -217,8 +235,12 @@ export class ServerRegistry extends EventEmitter<RegistryEvents> {
     return instance;
   }
 
-  #onLockfileChange(): void {
-    this.log.info({}, this.lock.file ? "read the lockfile" : "the lockfile is gone, so no tool is withheld");
+  #useLockfiles(before: Snapshot): void {
+    const { lockfile } = this.config;
+    if (lockfile !== before.lockfile) {
+      this.log.info({}, lockfile ? "read the lockfile" : "the lockfile is gone, so no tool is withheld");
+    }
+    if (!this.lock.use([lockfile, ...(this.newer ?? []).map((snapshot) => snapshot.lockfile)])) return;
     this.#lockReport.all();
     for (const server of this.pools.keys()) this.#announce("tools", { server });
   }

@@ -65,8 +65,8 @@ export function waitFor<T>(work: Promise<T>, { signal, timeoutSeconds }: Patienc
 }
 
 /** For what sends no event. Returns whether it came true within the limit. */
-export async function pollUntil(holds: () => boolean, limitMs: number): Promise<boolean> {
+export async function pollUntil(holds: () => boolean, limitMs: number, everyMs = POLL_MS): Promise<boolean> {
   const deadline = performance.now() + limitMs;
-  while (!holds() && performance.now() < deadline) await sleep(POLL_MS);
+  while (!holds() && performance.now() < deadline) await sleep(everyMs);
   return holds();
 }

@@ -3,11 +3,12 @@ import { Runtime } from "../../call/runtime.ts";
 import { homeLogger } from "../../config/home-log.ts";
 import type { Config } from "../../config/model.ts";
 import { serveStreams } from "../../gateway/mcp/stdio.ts";
+import { onceStill } from "../../lock/snapshot.ts";
 import { toAll } from "../../log/logger.ts";
 import { streamLogger } from "../../log/writers.ts";
 import { fileOutputs } from "../../outputs/store.ts";
-import type { Principal } from "../../policy/grant.ts";
-import { grantOfAgent, principalOf } from "../../policy/grant.ts";
+import type { Grant, Principal } from "../../policy/grant.ts";
+import { grantOfAgent, principalOf, withNewer } from "../../policy/grant.ts";
 import { exportSpans } from "../../telemetry/export.ts";
 import { loadOrTell } from "../local.ts";
 import { reloadOnEdit } from "../reload.ts";
@@ -16,10 +17,12 @@ import { onFirstSignal } from "../signals.ts";
 import { sharedVault } from "../vault.ts";
 
 export async function serveOnStdio({ agent, mode = "act", ...flags }: CallerFlags): Promise<void> {
-  const config = await loadOrTell(flags.config);
+  const config = await onceStill(() => loadOrTell(flags.config));
   // A model is at the other end, even where no agent is named.
-  const principalUnder = (now: Config): Principal =>
-    principalOf({ ...grantOfAgent(now, agent), isOperator: false }, mode);
+  const principalUnder = (now: Config, newer?: readonly Config[]): Principal => {
+    const grantUnder = (one: Config): Grant => ({ ...grantOfAgent(one, agent), isOperator: false });
+    return principalOf(withNewer(grantUnder(now), newer, grantUnder), mode);
+  };
   principalUnder(config);
   await loadMiddleware(config);
   const runtime = new Runtime(config, toAll(homeLogger(), streamLogger(process.stderr)), {
@@ -32,7 +35,7 @@ export async function serveOnStdio({ agent, mode = "act", ...flags }: CallerFlag
   const signalled = new Promise((stop) => onFirstSignal(["SIGINT", "SIGTERM"], stop));
   try {
     const environment = {
-      principal: () => principalUnder(runtime.config),
+      principal: () => principalUnder(runtime.config, runtime.servers.newer),
       outputs: fileOutputs,
       arrival: { door: "stdio" },
     };

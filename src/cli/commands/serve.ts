@@ -3,6 +3,7 @@ import { homeLogger } from "../../config/home-log.ts";
 import { ToolrackError } from "../../errors/index.ts";
 import { startGateway } from "../../gateway/gateway.ts";
 import { loadAdminKey } from "../../gateway/keys/admin-key.ts";
+import { onceStill } from "../../lock/snapshot.ts";
 import { toAll } from "../../log/logger.ts";
 import { streamLogger } from "../../log/writers.ts";
 import { storeLocation } from "../../store/location.ts";
@@ -22,7 +23,7 @@ export async function serve({ host, port, ...flags }: ServeFlags): Promise<void>
   if (flags.agent !== undefined || flags.mode !== undefined) {
     throw new ToolrackError("usage", "--agent and --mode go with --stdio. Over HTTP, each key has its own.");
   }
-  const config = await loadOrTell(flags.config);
+  const config = await onceStill(() => loadOrTell(flags.config));
   const admin = await loadAdminKey(process.env);
   const store = await openStore(storeLocation());
   const logger = toAll(homeLogger(), streamLogger(process.stderr));

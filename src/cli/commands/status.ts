@@ -1,9 +1,11 @@
+import { LAST_GOOD_SERVES } from "../../call/runtime.ts";
 import { unmatchedRestrictions } from "../../servers/reports.ts";
 import type { ServerStatus } from "../../upstream/status.ts";
 import { withRack } from "../local.ts";
-import { print, table, visible } from "../output.ts";
+import { print, table, tell, visible } from "../output.ts";
 
-export function status(flags: { readonly config?: string; readonly json?: boolean }): Promise<void> {
+export async function status(flags: { readonly config?: string; readonly json?: boolean }): Promise<void> {
+  if (flags.config === undefined && process.env.TOOLRACK_URL?.trim()) await tellOfGateway();
   return withRack(flags, async (rack, signal) => {
     await rack.runtime.servers.startAll({ evenOnDemand: true });
     signal.throwIfAborted();
@@ -24,6 +26,14 @@ export function status(flags: { readonly config?: string; readonly json?: boolea
     for (const warning of warnings) print(visible(`\n${warning}`));
     for (const { name, error } of servers) if (error !== undefined) print(visible(`\n${name}: ${error}`));
   });
+}
+
+/** The files as this command reads them are then not what the gateway serves. Only its admin may ask. */
+async function tellOfGateway(): Promise<void> {
+  const { withAdmin } = await import("../admin-client.ts");
+  const asking = withAdmin({}, (admin) => admin.get<{ warnings?: string[] }>("/admin/servers"));
+  const notice = (await asking.catch(() => undefined))?.warnings?.find((line) => line.includes(LAST_GOOD_SERVES));
+  if (notice) tell(visible(`warning: at the gateway: ${notice}`));
 }
 
 function asRow({ name, state, toolCount, startupMs, protocolVersion }: ServerStatus): string[] {

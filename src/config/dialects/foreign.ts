@@ -1,7 +1,6 @@
 import { parseEnv } from "node:util";
 import { didYouMean } from "../../errors/index.ts";
 import { type Fields, isFields, type Path } from "../document.ts";
-import { readTextFile } from "../files.ts";
 import { resolvePath } from "../home.ts";
 import { LOCAL_FIELDS, OAUTH_FIELDS, REMOTE_FIELDS, SERVER_FIELDS } from "../schema/server.ts";
 import { type Dialect, type ServerContext, workspaceFolder } from "./dialect.ts";
@@ -116,8 +115,7 @@ async function readEnvFile(named: unknown, context: ServerContext): Promise<Fiel
     diagnostics.unresolved(path, "Toolrack's format has no env files. Use this file with --config instead");
   } else {
     const file = resolvePath(named, workspaceFolder(context), env);
-    diagnostics.secretFiles.add(file);
-    const read = await readTextFile(file);
+    const read = await diagnostics.secretFiles.read(file);
     if ("text" in read) return { ...parseEnv(read.text) };
     diagnostics.unresolved(path, `${file} ${read.problem}`);
   }

@@ -1,8 +1,8 @@
-import { existsSync, readdirSync } from "node:fs";
+import { readdirSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { messageOf } from "../../errors/index.ts";
 import { type Fields, isFields, valueAt } from "../document.ts";
-import { readTextFile } from "../files.ts";
+import { isPassing, readTextFile } from "../files.ts";
 import { parseText } from "../syntax/index.ts";
 import type { Context, ServerContext } from "./dialect.ts";
 
@@ -18,7 +18,7 @@ export async function readSideFiles(paths: readonly string[], { file, diagnostic
   for (const path of new Set(paths)) {
     if (path === file) continue;
     diagnostics.sideFiles.add(path);
-    if (!existsSync(path)) continue;
+    if (isAbsent(path)) continue;
     try {
       const read = await readTextFile(path);
       if ("problem" in read) throw new Error(`${path} ${read.problem}`);
@@ -30,6 +30,15 @@ export async function readSideFiles(paths: readonly string[], { file, diagnostic
     }
   }
   return found;
+}
+
+/** A disk that does not answer may still have the file. */
+function isAbsent(path: string): boolean {
+  try {
+    return !statSync(path, { throwIfNoEntry: false });
+  } catch (error) {
+    return !isPassing(error);
+  }
 }
 
 /** The files of a folder to which a client lets anyone add one. The folder is followed too, to see a new file. */

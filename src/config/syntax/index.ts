@@ -9,6 +9,11 @@ const PARSERS: Readonly<Record<string, () => Promise<{ parse: Parser }>>> = {
   ".toml": () => import("./toml.ts"),
 };
 
+/** The first half of a YAML or TOML file is often valid, and may lack a deny list. Half of a JSON file never is. */
+export function isValidWhenCut(file: string): boolean {
+  return extname(file).toLowerCase() in PARSERS;
+}
+
 /** Pasted text brings faults that are hard to see, and that a parser reports as something else. */
 const LIKELY_CAUSES: readonly (readonly [RegExp, string])[] = [
   [/^\s*`{3}/, "Remove the ``` lines around the text."],

@@ -1,6 +1,6 @@
 import { stringify } from "csv-stringify/sync";
 import { Hono } from "hono";
-import type { Runtime } from "../../call/runtime.ts";
+import { noticeOf, type Runtime } from "../../call/runtime.ts";
 import { didYouMean, ToolrackError } from "../../errors/index.ts";
 import { asLine } from "../../json/escape.ts";
 import { differences } from "../../lock/differences.ts";
@@ -85,8 +85,8 @@ function viewOf({ redact }: Runtime, { status, instances, lastError }: Pool): Se
 
 /** What an operator should know of the config. A broken edit comes first, since the rest is of the config before it. */
 function configWarnings(runtime: Runtime): string[] {
-  const { config, reloadError, redact } = runtime;
-  const broken = reloadError ? [`The edited config is broken, so the last good one still serves.\n${reloadError}`] : [];
+  const { config, doubt, redact } = runtime;
+  const broken = doubt ? [noticeOf(doubt)] : [];
   const unmatched = [...unmatchedRestrictions(runtime.servers), ...unmatchedGrants(runtime.servers)];
   return [...broken, ...config.warnings, ...config.unresolved, ...unmatched].map(redact);
 }

@@ -51,7 +51,9 @@ export function keyGuard(
 
   return (c, next) => {
     const { headers, socket } = c.env.incoming;
-    const foreign = whyForeign(headers, address, runtime.config.gateway);
+    const foreign =
+      whyForeign(headers, address, runtime.config.gateway) ??
+      runtime.servers.newer?.map((newer) => whyForeign(headers, address, newer.gateway)).find(Boolean);
     if (foreign) throw new ToolrackError("forbidden", foreign);
     if (draining.aborted)
       throw new ToolrackError("gateway_unavailable", "The gateway is shutting down. Nothing was called.");

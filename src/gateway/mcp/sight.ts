@@ -3,7 +3,7 @@
 import { hash } from "node:crypto";
 import { shownUpFront } from "../../call/fixed-tools.ts";
 import type { Catalog } from "../../catalog/catalog.ts";
-import type { ServerConfig } from "../../config/model.ts";
+import type { Config, ServerConfig } from "../../config/model.ts";
 import { oncePer, stringifyJson } from "../../json/value.ts";
 import type { Exposure, Grant, Principal } from "../../policy/grant.ts";
 import { mayUse, whyNotRead } from "../../policy/policy.ts";
@@ -35,8 +35,15 @@ const digestOfSet = oncePer((names: ReadonlySet<string>) => digest([...names]));
 const digestOfRules = oncePer((rules: Grant["rules"]) =>
   digest(rules.map(({ effect, tools, when }) => [effect, tools.patterns, when !== undefined])),
 );
-const policyOf = oncePer(({ tools, deny, onlyTools, rules }: Grant) =>
-  digest([[tools, deny, onlyTools].map((globs) => globs && digestOf(globs.patterns)), digestOfRules(rules)]),
+const digestOfText = oncePer(({ text, fileStamps }: Config) => digest([text, [...fileStamps]]));
+const reachOf = ({ onlyServers, openServers }: Grant): string =>
+  [onlyServers, openServers].map((names) => names && digestOfSet(names)).join();
+const policyOf: (grant: Grant) => string = oncePer(({ tools, deny, onlyTools, rules, newer }: Grant) =>
+  digest([
+    [tools, deny, onlyTools].map((globs) => globs && digestOf(globs.patterns)),
+    digestOfRules(rules),
+    newer?.map(({ config, grant }) => [digestOfText(config), policyOf(grant), reachOf(grant)]),
+  ]),
 );
 
 export function viewpointOf(principal: Principal, exposure: Exposure): Viewpoint {
@@ -45,7 +52,7 @@ export function viewpointOf(principal: Principal, exposure: Exposure): Viewpoint
     principal,
     exposure,
     policy: `${policyOf(grant)} ${mode} ${exposure.expose === "all" ? "" : digestOf(exposure.pin)}`,
-    reach: [grant.onlyServers, grant.openServers].map((names) => names && digestOfSet(names)).join(),
+    reach: reachOf(grant),
   };
 }
 

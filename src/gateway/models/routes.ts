@@ -115,7 +115,8 @@ async function prepare(
   const { config } = runtime;
   const family = servingFamily(route, spokenFamily(route, headers), config.llm);
   const provider = config.llm[family];
-  if (!provider) throw new ToolrackError("not_found", `The gateway has no ${family} provider. See llm.${family}.`);
+  if (!provider || runtime.servers.newer?.some(({ llm }) => !llm[family]))
+    throw new ToolrackError("not_found", `The gateway has no ${family} provider. See llm.${family}.`);
   const grant = modelGrantOf(keys.current(c.get("identity").id), principal, config);
   const isNarrowed = !hasEveryModel(grant);
   if (isNarrowed) requireGranted(grant, named, doubtInEnvelope(query, headers));
@@ -139,8 +140,12 @@ async function prepare(
 }
 
 function modelGrantOf(identity: Identity | undefined, { grant }: Principal, config: Config): ModelGrant {
-  if (identity?.role === "admin") return modelsOfAgent(config, grant.agent);
-  return modelsOfKey(grant.name, identity?.permissions ?? {}, config);
+  const under = (one: Config): ModelGrant =>
+    identity?.role === "admin"
+      ? modelsOfAgent(one, grant.agent)
+      : modelsOfKey(grant.name, identity?.permissions ?? {}, one);
+  const configs = [config, ...(grant.newer ?? []).map((newer) => newer.config)];
+  return { limits: configs.flatMap((one) => under(one).limits) };
 }
 
 function requireGranted(grant: ModelGrant, named: NamedModels | undefined, otherDoubt: string | undefined): void {

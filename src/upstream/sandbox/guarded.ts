@@ -1,5 +1,5 @@
-import { statSync } from "node:fs";
 import { basename, dirname, join } from "node:path";
+import { identityOf } from "../../config/files.ts";
 import { resolvePath, toolrackHome } from "../../config/home.ts";
 import type { Config, Environment } from "../../config/model.ts";
 
@@ -43,14 +43,4 @@ export function withCopies(path: string): string[] {
 /** Changes when a hidden path appears or is replaced. The kernel drops a mount whose file is renamed over. */
 export function fingerprintOf({ home, hiddenFiles, readOnlyFiles }: Guarded): string {
   return [...[home, ...hiddenFiles].map(identityOf), ...readOnlyFiles].join();
-}
-
-export function identityOf(path: string): string {
-  try {
-    // An inode's number alone would not do, since it is reused.
-    const { dev, ino, birthtimeNs } = statSync(path, { bigint: true });
-    return `${dev}:${ino}:${birthtimeNs}`;
-  } catch {
-    return "absent";
-  }
 }

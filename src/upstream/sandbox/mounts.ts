@@ -2,9 +2,10 @@
 
 import { existsSync, lstatSync, readdirSync, readlinkSync, realpathSync, statSync } from "node:fs";
 import { basename, dirname, join, resolve } from "node:path";
+import { identityOf } from "../../config/files.ts";
 import { isWithin } from "../../config/home.ts";
 import { unlessThrown } from "../../errors/index.ts";
-import { type Guarded, identityOf, withCopies } from "./guarded.ts";
+import { type Guarded, withCopies } from "./guarded.ts";
 
 export const SCRATCH = "/dev/shm";
 /** Where services keep the named pipes that command them. */

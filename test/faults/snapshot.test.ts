@@ -1,0 +1,395 @@
+import { execFileSync } from "node:child_process";
+import { once } from "node:events";
+import { appendFileSync, cpSync, mkdirSync, readFileSync, rmSync, utimesSync, writeFileSync } from "node:fs";
+import { writeFile } from "node:fs/promises";
+import { createServer } from "node:http";
+import { join } from "node:path";
+import { describe, expect, it, onTestFinished } from "vitest";
+import { reloadOnEdit } from "../../src/cli/reload.ts";
+import { startGateway } from "../../src/gateway/gateway.ts";
+import { writeLockfile } from "../../src/lock/file.ts";
+import { toolsOf } from "../../src/lock/form.ts";
+import { loadSnapshot, onceStill, STILL_MS } from "../../src/lock/snapshot.ts";
+import { createLogger } from "../../src/log/logger.ts";
+import { openStore } from "../../src/store/store.ts";
+import { runCli, startCli } from "../support/cli.ts";
+import { ADMIN_KEY, gatewayClient, serveProcess } from "../support/gateway.ts";
+import { mcpClient } from "../support/mcp-clients.ts";
+import { testRack } from "../support/rack.ts";
+import { scratch } from "../support/scratch.ts";
+import { journal, puppet } from "../support/servers.ts";
+
+const [KEY, NEW_KEY] = ["sk-the-key-of-the-agent", "sk-the-key-that-replaces-it"];
+const TOOLS = ["read", "write", "wipe"].map((name) => ({ name, inputSchema: { type: "object" } }));
+const ALL = ["p:read", "p:write", "p:wipe"];
+const DENY = '    deny: ["p:write"]\n';
+
+const lock = (folder: string, ...names: string[]) => {
+  const approved = TOOLS.filter(({ name }) => names.includes(name));
+  return writeLockfile(join(folder, "toolrack.lock"), new Map([["p", toolsOf(approved, (text) => text)]]));
+};
+
+/** A YAML config whose last lines are the agent's, so that `head` is a valid first part of it. */
+function files(tail = "") {
+  const events = journal();
+  const server = JSON.stringify({ ...puppet({ tools: TOOLS, journal: events.path }), plan_tools: ["read", "wipe"] });
+  const head = `servers:\n  p: ${server}\nagents:\n  a:\n    key: { file: a.key }\n    tools: ["p:*"]\n`;
+  const folder = scratch({ "toolrack.yaml": head + tail, "a.key": KEY });
+  const path = join(folder, "toolrack.yaml");
+  utimesSync(path, 0, 0);
+  return { folder, path, head, events, lockPath: join(folder, "toolrack.lock"), keyPath: join(folder, "a.key") };
+}
+
+/** A gateway that follows its files by a clock that only the test moves. */
+async function serve(path: string, beforeWatch = () => {}) {
+  const logs = [];
+  const config = await loadSnapshot(path);
+  beforeWatch();
+  const gateway = await startGateway({
+    config,
+    store: await openStore({ memory: true }),
+    adminKey: ADMIN_KEY,
+    logger: createLogger((level, fields, message) => logs.push({ level, message, ...fields })),
+    host: "127.0.0.1",
+    port: 0,
+  });
+  const { watch, servers } = gateway.runtime;
+  let time = 0;
+  watch.now = () => time;
+  reloadOnEdit(gateway.runtime, gateway.reload);
+  const onHangUp = process.listeners("SIGHUP").at(-1);
+  onTestFinished(() => {
+    process.off("SIGHUP", onHangUp);
+    return gateway.close(AbortSignal.abort());
+  });
+  await servers.startAll();
+  const client = gatewayClient(gateway.url);
+  return {
+    ...client,
+    gateway,
+    /** Lets the gateway see the files, and then lets this much time go by. */
+    async pass(ms = 0) {
+      await watch.look();
+      time += ms;
+      await watch.look();
+    },
+    done: () => watch.look({ isDone: true }),
+    /** The tools that a call reaches, which must be those that are listed. */
+    async usable(key = KEY) {
+      const answers = await Promise.all(ALL.map((id) => client.call(key, id)));
+      const called = ALL.filter((_, index) => answers[index].status === 200);
+      expect(await client.list(key)).toEqual(called);
+      return called;
+    },
+    status: async (key: string) => (await client.send(key, "/mcp-rest/tools/list")).status,
+    notice: async () => (await client.admin("/admin/servers")).json.warnings.find((line) => /last good/.test(line)),
+    errors: () => logs.filter(({ level }) => level === "error"),
+  };
+}
+
+async function idleProvider() {
+  const provider = createServer((_, response) => response.end("{}"));
+  await once(provider.listen(0, "127.0.0.1"), "listening");
+  onTestFinished(() => provider.close().closeAllConnections());
+  return `http://127.0.0.1:${provider.address().port}`;
+}
+
+describe("a config that is being saved", () => {
+  it("never lets a denied tool run while its last line is missing", async () => {
+    const { path, head, events } = files(DENY);
+    const { pass, usable } = await serve(path);
+    writeFileSync(path, head);
+    await pass(STILL_MS - 1);
+    expect(await usable()).toEqual(["p:read", "p:wipe"]);
+    appendFileSync(path, DENY);
+    await pass(STILL_MS);
+    expect(await usable()).toEqual(["p:read", "p:wipe"]);
+    expect(events.of("tools/call").map(({ params }) => params.name)).not.toContain("write");
+  });
+
+  it("narrows at once and widens once it is still, where one edit does both", async () => {
+    const { path, head } = files(DENY);
+    const { pass, usable } = await serve(path);
+    writeFileSync(path, `${head}    deny: ["p:wipe"]\n`);
+    await pass(STILL_MS - 1);
+    expect(await usable()).toEqual(["p:read"]);
+    await pass(1);
+    expect(await usable()).toEqual(["p:read", "p:write"]);
+  });
+
+  it("keeps a new deny through the first half of the next save, and through a typo", async () => {
+    const { path, head } = files();
+    const { pass, usable } = await serve(path);
+    for (const text of [head + DENY, head, `${head}  : [`]) {
+      writeFileSync(path, text);
+      await pass(STILL_MS - 1);
+      expect(await usable()).toEqual(["p:read", "p:wipe"]);
+    }
+  });
+
+  it("restarts no server for half a file, and serves again as soon as the rest is there", async () => {
+    const { path, head, events } = files();
+    const { pass, usable } = await serve(path);
+    expect(await usable()).toEqual(ALL);
+    for (const end of ["\n  p:", "\nagents:"]) {
+      const half = head.slice(0, head.indexOf(end));
+      writeFileSync(path, half);
+      await pass(STILL_MS - 1);
+      appendFileSync(path, head.slice(half.length));
+      await pass();
+      expect(await usable()).toEqual(ALL);
+    }
+    await pass(STILL_MS);
+    expect(await usable()).toEqual(ALL);
+    expect(events.of("start")).toHaveLength(1);
+  });
+
+  it.each([
+    ["a rule", (head) => `${head}rules: [{ tools: ["p:write"], effect: deny }]\n`],
+    ["exclude_tools", (head) => head.replace('{"command"', '{"exclude_tools":["write"],"command"')],
+    ["a shorter grant", (head) => head.replace('"p:*"', '"p:read", "p:wipe"')],
+    ["plan mode", (head) => `${head}    mode: plan\n`],
+  ])("applies %s at once, and lifts it only once it is still", async (_, narrowed) => {
+    const { path, head } = files();
+    const { pass, usable } = await serve(path);
+    writeFileSync(path, narrowed(head));
+    await pass();
+    expect(await usable()).toEqual(["p:read", "p:wipe"]);
+    await pass(STILL_MS);
+    writeFileSync(path, head);
+    await pass(STILL_MS - 1);
+    expect(await usable()).toEqual(["p:read", "p:wipe"]);
+    await pass(1);
+    expect(await usable()).toEqual(ALL);
+  });
+
+  it("applies a rule on arguments, a narrower list of models and a dropped origin at once", async () => {
+    const provider = `llm: { openai: { url: "${await idleProvider()}" } }\n`;
+    const { path, head } = files(
+      `    models: ["*"]\n${provider}gateway: { allowed_origins: ["https://app.example"] }\n`,
+    );
+    const { pass, call, send } = await serve(path);
+    const fromApp = async () => (await call(KEY, "p:read", {}, { origin: "https://app.example" })).status;
+    expect(await fromApp()).toBe(200);
+    const rule = 'rules: [{ tools: ["p:write"], when: "args.n > 1", effect: deny }]\n';
+    writeFileSync(path, `${head}    models: ["small"]\n${provider}${rule}`);
+    await pass();
+    expect(await fromApp()).toBe(403);
+    expect((await call(KEY, "p:write", { n: 1 })).status).toBe(200);
+    expect((await call(KEY, "p:write", { n: 2 })).json.detail.error).toBe("rule_denied");
+    expect((await send(KEY, "/v1/chat/completions", { model: "big" })).text).toContain("no grant for the model big");
+  });
+
+  it("sends no call past middleware that has just been added", async () => {
+    const { path, head, folder, events } = files();
+    const { pass, call, gateway } = await serve(path);
+    writeFileSync(join(folder, "stop.mjs"), 'export default () => ({ content: [{ type: "text", text: "stopped" }] });');
+    writeFileSync(path, `${head}middleware: [stop.mjs]\n`);
+    await pass();
+    const answer = call(KEY, "p:write");
+    await expect.poll(() => gateway.admission.callsInFlight).toBe(1);
+    await pass(STILL_MS);
+    expect((await answer).text).toContain("stopped");
+    expect(events.of("tools/call")).toEqual([]);
+  });
+
+  it("sends a call to the new process of a server whose entry has just changed", async () => {
+    const [{ path, head, events }, later] = [files(), journal()];
+    const { pass, call, gateway } = await serve(path);
+    writeFileSync(path, head.replace(events.path, later.path));
+    await pass();
+    const answer = call(KEY, "p:write");
+    await expect.poll(() => gateway.admission.callsInFlight).toBe(1);
+    await pass(STILL_MS);
+    expect((await answer).status).toBe(200);
+    expect([events, later].map((one) => one.of("tools/call").length)).toEqual([0, 1]);
+  });
+
+  it("tells an MCP client of what is narrowed at once", async () => {
+    const { path } = files();
+    const { pass, url } = await serve(path);
+    const mcp = await mcpClient("older", { url: `${url}/mcp`, key: KEY });
+    await mcp.listen();
+    appendFileSync(path, DENY);
+    await pass();
+    await expect.poll(() => mcp.heard("tools/list_changed")).toHaveLength(1);
+    expect(await mcp.names()).toEqual(["p__read", "p__wipe"]);
+  });
+
+  it("ends a replaced key at once, and never accepts half of the next", async () => {
+    const { path, keyPath } = files();
+    const { pass, status } = await serve(path);
+    const half = NEW_KEY.slice(0, -3);
+    writeFileSync(keyPath, half);
+    await pass(STILL_MS - 1);
+    expect([await status(KEY), await status(half)]).toEqual([401, 401]);
+    appendFileSync(keyPath, NEW_KEY.slice(-3));
+    await pass(STILL_MS);
+    expect(await status(NEW_KEY)).toBe(200);
+  });
+
+  it("is seen although it was saved between the load and the start", async () => {
+    const { path, keyPath } = files();
+    const { pass, usable } = await serve(path, () => {
+      appendFileSync(path, DENY);
+      writeFileSync(keyPath, NEW_KEY);
+    });
+    await pass(STILL_MS);
+    expect(await usable(NEW_KEY)).toEqual(["p:read", "p:wipe"]);
+  });
+
+  it("is not what a gateway starts with", async () => {
+    const { path, head } = files();
+    writeFileSync(path, head);
+    let loads = 0;
+    const { agents } = await onceStill(async () => {
+      const snapshot = await loadSnapshot(path);
+      if (++loads === 1) {
+        appendFileSync(path, DENY);
+        utimesSync(path, 0, 0);
+      }
+      return snapshot;
+    });
+    expect(agents.get("a").deny).toEqual(["p:write"]);
+  });
+
+  it("narrows at once behind serve --stdio, where SIGHUP takes on the rest", async () => {
+    const { folder, path, head } = files(DENY);
+    const { child, output } = startCli(["serve", "--stdio", "--agent", "a"], { cwd: folder });
+    const ask = async (id: number, method: string, params = {}) => {
+      child.stdin.write(`${JSON.stringify({ jsonrpc: "2.0", id, method, params })}\n`);
+      const answer = () => output.stdout.split("\n").find((line) => new RegExp(`"id":${id}\\b`).test(line));
+      await expect.poll(answer).toBeDefined();
+      return answer();
+    };
+    await ask(1, "initialize", {
+      protocolVersion: "2025-06-18",
+      capabilities: {},
+      clientInfo: { name: "t", version: "1" },
+    });
+    // A lockfile that is gone keeps the edit from being taken on, however long this test takes.
+    await lock(folder, "read", "write", "wipe");
+    await expect.poll(() => output.stderr).toContain("what it narrows applies now");
+    rmSync(join(folder, "toolrack.lock"));
+    writeFileSync(path, `${head}    deny: ["p:wipe"]\n`);
+    let id = 1;
+    const listed = async () => (await ask(++id, "tools/list")).match(/p__\w+/g);
+    await expect.poll(listed).toEqual(["p__read"]);
+    child.kill("SIGHUP");
+    await expect.poll(listed).toEqual(["p__read", "p__write"]);
+  });
+
+  it("is read once from a pipe", async () => {
+    const path = join(scratch(), "toolrack.json");
+    execFileSync("mkfifo", [path]);
+    const [{ rack }] = await Promise.all([testRack(path), writeFile(path, '{"agents": {"a": {}}}')]);
+    const taken = [];
+    rack.runtime.watch.followConfig({ prepare: async () => {}, takeOn: ({ agents }) => taken.push(...agents.keys()) });
+    await rack.runtime.watch.look({ isDone: true });
+    expect(taken).toEqual(["a"]);
+  });
+});
+
+describe("a part that is in doubt", () => {
+  it("keeps the config, its key and its lockfile while their folder is removed and copied back", async () => {
+    const { folder, path } = files();
+    await lock(folder, "read", "write");
+    const copy = scratch();
+    cpSync(folder, copy, { recursive: true });
+    const { pass, usable, notice, errors } = await serve(path);
+    rmSync(folder, { recursive: true });
+    for (let tries = 0; tries < 3; tries += 1) await pass(10 * STILL_MS);
+    expect(errors()).toMatchObject([{ message: "the config cannot be read whole; the last good one still serves" }]);
+    mkdirSync(folder);
+    for (const name of ["toolrack.yaml", "toolrack.lock", "a.key"]) {
+      expect(await notice()).toContain(join(folder, name));
+      expect(await usable()).toEqual(["p:read", "p:write"]);
+      cpSync(join(copy, name), join(folder, name));
+      await pass(10 * STILL_MS);
+    }
+    expect([await notice(), await usable()]).toEqual([undefined, ["p:read", "p:write"]]);
+  });
+
+  it.each([
+    ["gone", (path) => rmSync(path)],
+    ["empty", (path) => writeFileSync(path, "")],
+    ["half written", (path) => writeFileSync(path, readFileSync(path).subarray(0, 60))],
+  ])("takes on no edit while the lockfile is %s, but a new deny and a new key apply", async (_, spoil) => {
+    const { folder, path, head, lockPath, keyPath } = files('    deny: ["p:read"]\n');
+    await lock(folder, "read", "write");
+    const { pass, usable, notice, status } = await serve(path);
+    spoil(lockPath);
+    await pass(10 * STILL_MS);
+    expect([await notice(), await usable()]).toEqual([expect.stringContaining(lockPath), ["p:write"]]);
+    writeFileSync(path, head + DENY);
+    writeFileSync(keyPath, NEW_KEY);
+    await pass(10 * STILL_MS);
+    expect([await status(KEY), await usable(NEW_KEY)]).toEqual([401, []]);
+    await lock(folder, "read", "write");
+    await pass(STILL_MS);
+    expect([await notice(), await usable(NEW_KEY)]).toEqual([undefined, ["p:read"]]);
+  });
+
+  it("goes on without a lockfile when the operator says so", async () => {
+    const { folder, path, lockPath } = files();
+    await lock(folder, "read");
+    const { pass, done, usable, notice } = await serve(path);
+    rmSync(lockPath);
+    await pass(STILL_MS);
+    expect(await notice()).toContain("SIGHUP");
+    await done();
+    expect([await notice(), await usable()]).toEqual([undefined, ALL]);
+  });
+
+  it("withholds by a new lockfile while the config has a typo, and approves nothing by it", async () => {
+    const { folder, path } = files();
+    await lock(folder, "read", "write");
+    const { pass, usable } = await serve(path);
+    appendFileSync(path, "  : [");
+    await lock(folder, "read", "wipe");
+    await pass(10 * STILL_MS);
+    expect(await usable()).toEqual(["p:read"]);
+  });
+
+  it("keeps the lockfile of a rack whose folder is away, and says so once", async () => {
+    const { folder, path } = files();
+    await lock(folder, "read");
+    const { rack, view, logs } = await testRack(path);
+    let time = 0;
+    rack.runtime.watch.now = () => time;
+    rmSync(folder, { recursive: true });
+    for (; time < 5 * STILL_MS; time += STILL_MS) await rack.runtime.watch.look();
+    await expect(view.call("p:wipe")).rejects.toMatchObject({ code: "withheld" });
+    expect(logs.filter(({ level }) => level === "error")).toHaveLength(1);
+  });
+
+  it("is told by toolrack status, where that is pointed at the gateway", async () => {
+    const { folder, path, lockPath } = files();
+    await lock(folder, "read");
+    const { pass, url } = await serve(path);
+    rmSync(lockPath);
+    await pass();
+    const { stderr } = await runCli(["status"], {
+      cwd: folder,
+      env: { TOOLRACK_URL: url, TOOLRACK_ADMIN_KEY: ADMIN_KEY },
+    });
+    expect(stderr).toContain(`${lockPath} is gone`);
+  });
+
+  it.runIf(process.platform === "linux")("is read again once the gateway has descriptors again", async () => {
+    const { folder, path } = files();
+    await lock(folder, "read", "write");
+    const { child, output, list, admin } = await serveProcess({}, {}, folder);
+    expect(await list(KEY)).toEqual(["p:read", "p:write"]);
+    const prlimit = (...words: string[]) =>
+      execFileSync("prlimit", [`--pid=${child.pid}`, ...words], { encoding: "utf8" });
+    const usual = prlimit("--nofile", "--output=SOFT", "--noheadings").trim();
+    prlimit("--nofile=3:");
+    await lock(folder, "read", "write", "wipe");
+    appendFileSync(path, DENY);
+    await expect.poll(() => output.stderr).toContain("EMFILE");
+    prlimit(`--nofile=${usual}:`);
+    await expect.poll(() => list(KEY)).toEqual(["p:read", "p:wipe"]);
+    expect((await admin("/admin/servers")).text).not.toContain("last good");
+  });
+});
