@@ -28,6 +28,8 @@ export function placeOf(file: string | undefined, secrets: readonly string[]): C
     links: links.filter((link) => link !== path && withoutLinks(link) === path),
     folder: orNull(() => folderMark(path)),
     digest: orNull(() => {
+      // A pipe has been read already, and to open it again would wait for ever.
+      if (!statSync(path).isFile()) throw new Error(`${path} is not a file`);
       const text = createRedactor(secrets)(readFileSync(path, "utf8"));
       return `${hash("sha256", text.trim().replaceAll("\r\n", "\n"))}:${Math.floor(statSync(path).mtimeMs)}`;
     }),

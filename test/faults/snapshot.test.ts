@@ -7,7 +7,7 @@ import { join } from "node:path";
 import { describe, expect, it, onTestFinished } from "vitest";
 import { reloadOnEdit } from "../../src/cli/reload.ts";
 import { startGateway } from "../../src/gateway/gateway.ts";
-import { writeLockfile } from "../../src/lock/file.ts";
+import { lockfileText } from "../../src/lock/file.ts";
 import { toolsOf } from "../../src/lock/form.ts";
 import { loadSnapshot, onceStill, STILL_MS } from "../../src/lock/snapshot.ts";
 import { createLogger } from "../../src/log/logger.ts";
@@ -26,7 +26,7 @@ const DENY = '    deny: ["p:write"]\n';
 
 const lock = (folder: string, ...names: string[]) => {
   const approved = TOOLS.filter(({ name }) => names.includes(name));
-  return writeLockfile(join(folder, "toolrack.lock"), new Map([["p", toolsOf(approved, (text) => text)]]));
+  return writeFile(join(folder, "toolrack.lock"), lockfileText(new Map([["p", toolsOf(approved, (text) => text)]])));
 };
 
 /** A YAML config whose last lines are the agent's, so that `head` is a valid first part of it. */
@@ -282,11 +282,9 @@ describe("a config that is being saved", () => {
   it("is read once from a pipe", async () => {
     const path = join(scratch(), "toolrack.json");
     execFileSync("mkfifo", [path]);
-    const [{ rack }] = await Promise.all([testRack(path), writeFile(path, '{"agents": {"a": {}}}')]);
-    const taken = [];
-    rack.runtime.watch.followConfig({ prepare: async () => {}, takeOn: ({ agents }) => taken.push(...agents.keys()) });
-    await rack.runtime.watch.look({ isDone: true });
-    expect(taken).toEqual(["a"]);
+    const [{ done, errors, gateway }] = await Promise.all([serve(path), writeFile(path, '{"agents": {"a": {}}}')]);
+    await done();
+    expect([errors(), [...gateway.runtime.config.agents.keys()]]).toEqual([[], ["a"]]);
   });
 });
 
