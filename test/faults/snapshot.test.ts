@@ -328,6 +328,20 @@ describe("a part that is in doubt", () => {
     expect([await notice(), await usable(NEW_KEY)]).toEqual([undefined, ["p:read"]]);
   });
 
+  it("keeps the denies of another client's settings while that file is gone", async () => {
+    const folder = scratch({
+      ".mcp.json": { mcpServers: { p: puppet({ tools: TOOLS }) } },
+      ".claude/settings.json": { permissions: { deny: ["mcp__p__write"] } },
+    });
+    const { pass, done, usable, notice } = await serve(join(folder, ".mcp.json"));
+    rmSync(join(folder, ".claude"), { recursive: true });
+    await pass(10 * STILL_MS);
+    expect(await notice()).toContain("settings.json is gone");
+    expect(await usable(ADMIN_KEY)).toEqual(["p:read", "p:wipe"]);
+    await done();
+    expect(await usable(ADMIN_KEY)).toEqual(ALL);
+  });
+
   it("goes on without a lockfile when the operator says so", async () => {
     const { folder, path, lockPath } = files();
     await lock(folder, "read");
