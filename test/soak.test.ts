@@ -6,15 +6,16 @@ import { neighbourMisses, sizeMisses } from "../bench/neighbours/report.mjs";
 import { Breaches, checkAudit, checkGrowth, checkRuns, outcomeOf } from "../bench/soak/checks.mjs";
 import { resultOf } from "../bench/soak/tools.mjs";
 
-it("a short soak meets every fault and finds no breach", async () => {
-  const flags = ["--calls=2000", "--seconds=45", "--ignore-growth", "--neighbours", "stderr-flood"];
+it("a short soak meets every fault and accident, and finds no breach", async () => {
+  const flags = ["--calls=2000", "--seconds=120", "--ignore-growth", "--neighbours", "stderr-flood"];
   const soak = spawn(process.execPath, ["bench/soak/run.mjs", ...flags]);
   onTestFinished(() => void soak.kill());
   const [report, errors, [code]] = await Promise.all([text(soak.stdout), text(soak.stderr), once(soak, "close")]);
   expect(report + errors).toMatch(/\nNo breach\.\n$/);
   expect(report).toMatch(/Bad neighbours\n +stderr-flood +[1-9]/);
+  expect(report).toMatch(/\n +store restored +[1-9]/);
   expect(code).toBe(0);
-});
+}, 180_000);
 
 describe("the soak's checks", () => {
   const call = { server: { name: "a" }, key: { name: "k" }, door: { audited: "rest" }, tool: "echo", outcome: "ok" };

@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Command, InvalidArgumentError } from "commander";
 import { MACHINE, median } from "../measure.mjs";
-import { Gateway, RELOADED } from "../soak/gateway.mjs";
+import { Gateway } from "../soak/gateway.mjs";
 import { Caller } from "./caller.mjs";
 import { GoodKey } from "./good-key.mjs";
 import { NEIGHBOURS } from "./neighbours.mjs";
@@ -82,8 +82,7 @@ async function measureNeighbour(name, gateway, folder) {
   await sleep(WARM_UP_MS);
   const aloneBefore = await good.rateDuring(sleep(ALONE_MS));
 
-  const configure = ({ servers, rules }) =>
-    gateway.edit(JSON.stringify({ servers: { ...healthy, ...servers }, rules }), RELOADED);
+  const configure = ({ servers, rules }) => gateway.apply({ servers: { ...healthy, ...servers }, rules });
   const visit = new Visit(name, { gateway, folder, configure });
   try {
     const arrived = visit.arrived().then(() => gateway.measure());

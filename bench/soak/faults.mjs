@@ -6,7 +6,7 @@ import { SHORT_TIMEOUT_SECONDS } from "./upstreams.mjs";
 const POLL_MS = 20;
 
 export async function until(holds) {
-  while (!holds()) await sleep(POLL_MS);
+  while (!(await holds())) await sleep(POLL_MS);
 }
 
 /** Kills come both before and after the 10 s that reset a server's back-off. */
@@ -61,11 +61,12 @@ export const FAULTS = [
     name: "key replaced and revoked",
     pauseSeconds: [2, 8],
     server: "isolated",
-    async act({ gateway, keys, random }) {
-      const old = await keys.replace(random);
-      await until(() => old.underWay === 0);
-      await gateway.admin("/key/delete", { key_aliases: [old.name] });
-    },
+    act: ({ gateway, keys, random }) =>
+      gateway.inTurn(async () => {
+        const old = await keys.replace(random);
+        await until(() => old.underWay === 0);
+        await gateway.admin("/key/delete", { key_aliases: [old.name] });
+      }),
   },
 ];
 

@@ -1,12 +1,14 @@
 // `toolrack serve` as a process, and what its operator can ask of it.
-import { fork } from "node:child_process";
+import { execFile, fork } from "node:child_process";
 import { randomUUID } from "node:crypto";
 import { EventEmitter, once } from "node:events";
-import { renameSync, writeFileSync } from "node:fs";
+import { mkdirSync, renameSync, writeFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { createInterface } from "node:readline";
 import { fileURLToPath } from "node:url";
+import { promisify } from "node:util";
 import { request } from "undici";
+import { turns } from "./turns.mjs";
 
 const THIS_COPY = fileURLToPath(new URL("../..", import.meta.url));
 const PROBE = new URL("probe.mjs", import.meta.url).href;
@@ -19,16 +21,23 @@ export class Gateway {
   complaints = [];
   /** Resolves to its exit code or signal. */
   exited;
+  /** Runs work that edits the config or the store once earlier work has ended, so that each has its own log lines. */
+  inTurn = turns();
   #child;
+  #expected;
   #folder;
   #adminKey = `sk-${randomUUID()}`;
   #log = new EventEmitter();
   #cli;
   #nodeOptions;
-  #edits = Promise.resolve();
 
-  constructor(folder, { toolrack = THIS_COPY, heapMib } = {}) {
+  constructor(folder, { toolrack = THIS_COPY, heapMib, syntax = "json" } = {}) {
     this.#folder = folder;
+    this.project = join(folder, "project");
+    this.config = join(this.project, `toolrack.${syntax}`);
+    this.home = join(folder, "home");
+    this.store = join(this.home, "store.db");
+    mkdirSync(this.project);
     this.#cli = resolve(toolrack, "dist/cli/main.js");
     this.#nodeOptions = heapMib ? [`--max-old-space-size=${heapMib}`] : [];
   }
@@ -38,17 +47,17 @@ export class Gateway {
   }
 
   async start(config) {
-    this.#write(JSON.stringify(config));
+    this.save(JSON.stringify(config));
     this.#child = fork(this.#cli, ["serve", "--port", "0"], {
-      cwd: this.#folder,
-      env: { PATH: process.env.PATH, TOOLRACK_HOME: join(this.#folder, "home"), TOOLRACK_ADMIN_KEY: this.#adminKey },
+      ...this.#surroundings(),
       execArgv: ["--expose-gc", "--import", PROBE, ...this.#nodeOptions],
       silent: true,
     });
     this.exited = once(this.#child, "exit").then(([code, signal]) => code ?? signal);
     createInterface({ input: this.#child.stderr }).on("line", (line) => {
       const { level, message } = line.startsWith('{"time"') ? JSON.parse(line) : { level: "error" };
-      if (level === "error" && message !== KEPT_LAST_CONFIG) this.complaints.push(line);
+      const isExpected = message === KEPT_LAST_CONFIG || this.#expected?.test(line);
+      if (level === "error" && !isExpected) this.complaints.push(line);
       else this.#log.emit(message);
     });
     const [greeting] = await this.whileRunning(once(this.#child.stdout, "data"));
@@ -62,17 +71,46 @@ export class Gateway {
     return Promise.race([work, died]);
   }
 
-  /** Edits the config, and waits for that message in the log. */
-  async edit(text, message) {
-    const logged = once(this.#log, message);
-    this.#write(text);
-    await logged;
+  /** Replaces the config in one step. */
+  save(text) {
+    writeFileSync(`${this.config}.new`, text);
+    renameSync(`${this.config}.new`, this.config);
   }
 
-  /** Runs work that edits the config once earlier work has ended, so that each waits for its own log line. */
-  inTurn(work) {
-    this.#edits = this.#edits.then(work);
-    return this.#edits;
+  /** Edits the config, and waits for that message in the log. */
+  edit(text, message) {
+    return this.logging(message, () => this.save(text));
+  }
+
+  /** Has a config taken on at once, without the wait for its file to be still. */
+  apply(config) {
+    return this.logging(RELOADED, () => {
+      this.save(JSON.stringify(config));
+      this.signal("SIGHUP");
+    });
+  }
+
+  /** Resolves once `work` has ended and that message is in the log. */
+  async logging(message, work) {
+    await Promise.all([once(this.#log, message), work()]);
+  }
+
+  /** Until `work` ends, an error in the log that matches the pattern is no complaint. */
+  async expecting(pattern, work) {
+    this.#expected = pattern;
+    await work();
+    this.#expected = undefined;
+  }
+
+  /** Runs a command on the gateway's config and home, and returns what it prints. */
+  async command(...args) {
+    return (await promisify(execFile)(process.execPath, [this.#cli, ...args], this.#surroundings())).stdout;
+  }
+
+  async isReady() {
+    const { statusCode, body } = await request(`${this.url}/readyz`);
+    await body.dump();
+    return statusCode === 200;
   }
 
   async admin(path, body) {
@@ -96,8 +134,12 @@ export class Gateway {
     }
   }
 
+  signal(name) {
+    this.#child?.kill(name);
+  }
+
   stop(signal) {
-    this.#child?.kill(signal);
+    this.signal(signal);
     return this.exited;
   }
 
@@ -111,9 +153,9 @@ export class Gateway {
     return answer.body;
   }
 
-  #write(text) {
-    const path = join(this.#folder, "toolrack.json");
-    writeFileSync(`${path}.new`, text);
-    renameSync(`${path}.new`, path);
+  #surroundings() {
+    const { config: TOOLRACK_CONFIG, home: TOOLRACK_HOME } = this;
+    const env = { PATH: process.env.PATH, TOOLRACK_CONFIG, TOOLRACK_HOME, TOOLRACK_ADMIN_KEY: this.#adminKey };
+    return { cwd: this.#folder, env };
   }
 }

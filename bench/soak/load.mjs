@@ -3,6 +3,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { Client } from "undici";
 import { outcomeOf } from "./checks.mjs";
 import { DOORS } from "./doors.mjs";
+import { until } from "./faults.mjs";
 import { seeded } from "./random.mjs";
 import { SERVERS } from "./upstreams.mjs";
 
@@ -34,6 +35,8 @@ export class Load {
   calls = [];
   #latestSuccess = new Map();
   #isStopped = false;
+  #pause;
+  #underWay = 0;
   #keys;
   #breaches;
 
@@ -56,6 +59,13 @@ export class Load {
     this.#isStopped = true;
   }
 
+  /** Lets the calls under way end, and makes no new one until `work` has ended. */
+  async pausedFor(work) {
+    this.#pause = until(() => this.#underWay === 0).then(work);
+    await this.#pause;
+    this.#pause = undefined;
+  }
+
   /** Whether the server has rightly answered a call that was made after call `n`. */
   hasAnsweredSince(name, n) {
     return this.#latestSuccess.get(name) > n;
@@ -64,6 +74,7 @@ export class Load {
   async #client(url, server, random) {
     const http = new Client(url);
     while (!this.#isStopped) {
+      if (this.#pause) await this.#pause.catch(() => {});
       const n = this.calls.length;
       const kind = random.pick(KINDS)(random);
       const order = { tool: "echo", ...kind, args: { n, text: random.pick(TEXTS), ...kind.args } };
@@ -81,6 +92,7 @@ export class Load {
   async #make(http, call, order) {
     const signal = order.leavesAfterMs && AbortSignal.timeout(order.leavesAfterMs);
     call.key.underWay += 1;
+    this.#underWay += 1;
     try {
       call.outcome = outcomeOf(call, order, await call.door.send(http, call, order, signal), this.#breaches);
     } catch (error) {
@@ -88,5 +100,6 @@ export class Load {
       else this.#breaches.add("no answer that can be read", `call ${order.args.n} by ${call.door.name}: ${error}`);
     }
     call.key.underWay -= 1;
+    this.#underWay -= 1;
   }
 }

@@ -1,7 +1,7 @@
 // The bad neighbours of the benchmark, who come to the soak one after another.
 import { setTimeout as sleep } from "node:timers/promises";
 import { doubtAbout, Visit } from "../neighbours/visit.mjs";
-import { RELOADED } from "./gateway.mjs";
+import { turns } from "./turns.mjs";
 
 const STAY_MS = 1000;
 const PAUSE_MS = [4000, 8000];
@@ -11,6 +11,8 @@ export class Neighbours {
   visits;
   /** Whether one is here now. Its servers and what it keeps open would pass for growth. */
   isVisiting = false;
+  /** Runs work while none is here. */
+  between = turns();
   #scene;
 
   /** `scene` has the soak's `gateway`, `upstreams`, `folder` and `breaches`. */
@@ -24,7 +26,7 @@ export class Neighbours {
     for (let round = 1; ; round += 1) {
       for (const name of this.visits.keys()) {
         if (signal.aborted) return;
-        await this.#visit(name);
+        await this.between(() => this.#visit(name));
         this.visits.set(name, round);
         if ([...this.visits.values()].includes(0)) continue;
         await sleep(random.between(...PAUSE_MS), undefined, { signal }).catch(() => {});
@@ -37,7 +39,7 @@ export class Neighbours {
     const configure = (visitors) =>
       gateway.inTurn(() => {
         upstreams.visitors = visitors;
-        return gateway.edit(JSON.stringify(upstreams.config()), RELOADED);
+        return gateway.apply(upstreams.config());
       });
     this.isVisiting = true;
     const visit = new Visit(name, { gateway, folder, configure });

@@ -6,6 +6,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { Command, InvalidArgumentError } from "commander";
 import { NEIGHBOURS } from "../neighbours/neighbours.mjs";
 import { oneOf } from "../neighbours/visit.mjs";
+import { ACCIDENTS } from "./accidents.mjs";
 import { Breaches, checkAudit, checkGrowth, checkRuns } from "./checks.mjs";
 import { FAULTS, repeat, until } from "./faults.mjs";
 import { Gateway } from "./gateway.mjs";
@@ -16,6 +17,7 @@ import { Processes } from "./processes.mjs";
 import { seeded } from "./random.mjs";
 import { printBreaches, printCounts } from "./report.mjs";
 import { SERVERS, Upstreams } from "./upstreams.mjs";
+import { Witness } from "./witness.mjs";
 
 const SAMPLE_MS = 2000;
 /** Past the longest back-off and the gateway's own wait for calls under way. */
@@ -37,10 +39,12 @@ const options = new Command("soak")
 
 const folder = mkdtempSync(join(tmpdir(), "toolrack-soak-"));
 const [breaches, upstreams, processes] = [new Breaches(), new Upstreams(folder), new Processes(folder)];
-const gateway = new Gateway(folder);
+const gateway = new Gateway(folder, { syntax: "yaml" });
 const keys = new Keys(gateway);
 const load = new Load(keys, breaches);
-const faults = new Map(FAULTS.map(({ name }) => [name, 0]));
+const witness = new Witness(gateway, breaches);
+const troubles = [...FAULTS, ...ACCIDENTS];
+const faults = new Map(troubles.map(({ name }) => [name, 0]));
 const neighbours = new Neighbours(options.neighbours ?? Object.keys(NEIGHBOURS), {
   gateway,
   upstreams,
@@ -56,8 +60,10 @@ function within(seconds, work) {
 
 async function sample(signal) {
   while (!signal.aborted) {
-    const running = await processes.running(gateway.pid);
-    if (!neighbours.isVisiting) samples.push({ ...(await gateway.measure()), processes: running.length });
+    await gateway.inTurn(async () => {
+      const running = await processes.running(gateway.pid);
+      if (!neighbours.isVisiting) samples.push({ ...(await gateway.measure()), processes: running.length });
+    });
     await sleep(SAMPLE_MS, undefined, { signal }).catch(() => {});
   }
 }
@@ -69,8 +75,9 @@ async function endure() {
     Promise.all([
       sample(calm.signal),
       neighbours.tour(seeded(options.seed, "neighbours"), calm.signal),
-      ...FAULTS.map((fault) => {
-        const scene = { gateway, upstreams, keys, load, random: seeded(options.seed, fault.name) };
+      ...troubles.map((fault) => {
+        const random = seeded(options.seed, fault.name);
+        const scene = { gateway, upstreams, keys, load, neighbours, witness, folder, breaches, random };
         return repeat(fault, scene, faults, calm.signal);
       }),
     ]),
@@ -102,6 +109,7 @@ async function soak() {
   await upstreams.start();
   await gateway.start(upstreams.config());
   await keys.fill();
+  await witness.arrive();
   const began = performance.now();
   await gateway.whileRunning(endure());
   const seconds = (performance.now() - began) / 1000;

@@ -5,7 +5,7 @@ const inputSchema = {
   required: ["n", "text"],
 };
 
-export const TOOLS = ["echo", "fail", "erase", "hang"].map((name) => ({ name, inputSchema }));
+export const TOOLS = ["echo", "fail", "erase", "hang", "stray"].map((name) => ({ name, inputSchema }));
 
 export function resultOf(server, tool, { n, text, times = 1 }) {
   const content = [{ type: "text", text: `${server}:${tool} ${n} ${text.repeat(times)}` }];

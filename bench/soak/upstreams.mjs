@@ -69,7 +69,12 @@ export class Upstreams {
   /** Each generation restarts `reloaded`, and adds or removes a server that nobody calls. */
   config() {
     const { generation, visitors } = this;
-    const local = (name) => ({ command: process.execPath, args: [SCRIPT, name, this.#folder, "stdio"] });
+    // A server would inherit the limit that stands for the gateway's full disk, and its folder must outlast a deploy.
+    const local = (name) => ({
+      command: "/bin/sh",
+      args: ["-c", 'ulimit -S -f unlimited; exec "$@"', "sh", process.execPath, SCRIPT, name, this.#folder, "stdio"],
+      cwd: this.#folder,
+    });
     const remote = (name) => ({ url: `http://127.0.0.1:${this.#remote.get(name).port}/mcp` });
     const servers = Object.fromEntries(
       SERVERS.map(({ name, kind, settings }) => [
