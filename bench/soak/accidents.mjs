@@ -10,6 +10,7 @@ import { RELOADED } from "./gateway.mjs";
 import { TOOLS } from "./tools.mjs";
 import { SERVERS } from "./upstreams.mjs";
 
+const REOPENED = "The store's file was replaced. The new one is open";
 const PAUSE_IN_A_SAVE_MS = 500;
 /** Several times as long as the gateway takes to notice a change. */
 const OUTAGE_MS = 1500;
@@ -63,7 +64,7 @@ async function saveWithoutDescriptors({ gateway, upstreams, witness, load }) {
       }),
     ),
   );
-  await witness.refusedThroughout("denied", async () => {});
+  await witness.refusedThroughout("rule_denied", async () => {});
   await gateway.apply(config);
 }
 
@@ -81,7 +82,7 @@ async function deleteHome({ gateway, witness, load, folder }) {
     rmSync(gateway.home, { recursive: true });
     await witness.asksForKey();
     mkdirSync(gateway.home, { recursive: true });
-    renameSync(backup, gateway.store);
+    await gateway.logging(REOPENED, () => renameSync(backup, gateway.store));
     await until(async () => (await gateway.isReady()) && (await witness.isKnown()));
   });
 }

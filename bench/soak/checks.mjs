@@ -61,11 +61,12 @@ export function checkRuns(calls, runs, breaches) {
   return counts.reduce((sum, count) => sum + count, 0);
 }
 
-/** Returns how many rows there are, apart from the bad neighbours'. */
+/** Returns how many rows there are, apart from the bad neighbours' and the witness's. */
 export async function checkAudit(calls, rows, breaches) {
   const counts = new Uint32Array(calls.length);
   for await (const row of rows) {
-    if (row.key_name.startsWith(KEY_PREFIX)) continue;
+    // Only a revoked key of the witness may be unknown: any other call that is refused so has the wrong outcome.
+    if (row.key_name.startsWith(KEY_PREFIX) || row.outcome === "unauthorized") continue;
     const n = JSON.parse(row.arguments ?? "{}").n;
     const call = calls[n];
     counts[n] += 1;

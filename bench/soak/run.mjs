@@ -1,4 +1,5 @@
 // Calls a real gateway while things go wrong around it, then checks what happened. See docs/reference/endurance.md.
+import { setMaxListeners } from "node:events";
 import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
@@ -70,6 +71,7 @@ async function sample(signal) {
 
 async function endure() {
   const calm = new AbortController();
+  setMaxListeners(0, calm.signal);
   const calling = load.run(gateway.url, options.seed);
   const troubling = until(() => SERVERS.every(({ name }) => load.hasAnsweredSince(name, -1))).then(() =>
     Promise.all([
