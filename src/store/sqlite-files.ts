@@ -15,6 +15,8 @@ const HEADER = { bytes: 100, pageSize: 16, format: 18, changes: 24, pages: 28, s
 const LOG = { bytes: 32, pageSize: 8, salt: 16 };
 const FRAME = { bytes: 24, page: 0, pagesAtCommit: 4, salt: 8 };
 const WAL_FORMAT = 2;
+const MOUNTED =
+  "the file was changed, and cannot be opened anew because it is mounted by itself or in use. Restart Toolrack.";
 
 /** A store's three files at one moment. Each is known by its inode, and is undefined where it is missing. */
 export interface Files {
@@ -26,7 +28,28 @@ export interface Files {
 }
 
 /** Closing any descriptor of a file drops the locks that this process has on it, so these stay open. */
-const descriptors = new Map<string, number>();
+const keptOpen = new Map<string, { readonly descriptor: number }>();
+
+/**
+ * The files that a store has had open. SQLite shares its state by inode, and the driver closes a connection only once
+ * its statements are collected as garbage, so the store must not open one of them again.
+ */
+export class UsedFiles {
+  /** Not the inodes themselves, since a deleted file's number goes to a new file. */
+  readonly #entries = new WeakSet<object>();
+
+  add(file: string): void {
+    for (const path of [file, `${file}-shm`]) {
+      const stats = fs.statSync(path, { bigint: true, throwIfNoEntry: false });
+      if (stats) this.#entries.add(keepOpen(path, stats));
+    }
+  }
+
+  has(inode: string | undefined): boolean {
+    const entry = inode && keptOpen.get(inode);
+    return entry ? this.#entries.has(entry) : false;
+  }
+}
 
 /** SQLite follows links, and keeps the side files beside their target. */
 export function realFile(file: string): string {
@@ -37,7 +60,7 @@ export function lookAt(file: string): Files {
   const [wal, shm, main] = [`${file}-wal`, `${file}-shm`, file].map((path) =>
     fs.statSync(path, { bigint: true, throwIfNoEntry: false }),
   );
-  const header = main ? bytesAt(descriptorOf(file, main), 0, HEADER.bytes) : Buffer.alloc(HEADER.bytes);
+  const header = main ? bytesAt(keepOpen(file, main).descriptor, 0, HEADER.bytes) : Buffer.alloc(HEADER.bytes);
   const size = Number(main?.size ?? 0);
   return { main: main && inodeOf(main), wal: wal && inodeOf(wal), shm: shm && inodeOf(shm), size, header };
 }
@@ -60,13 +83,9 @@ export function hasStaleLog(file: string): boolean {
   }
 }
 
-/**
- * Makes the files safe to open. `used` has the inodes that this process has had open: SQLite shares its state by
- * inode, and the driver closes a connection only once its statements are collected as garbage.
- */
-export async function mendFiles(file: string, used: ReadonlySet<string | undefined> = new Set()): Promise<void> {
-  const wasUsed = (inode: string | undefined): boolean => inode !== undefined && used.has(inode);
-  const needsMending = ({ main, shm }: Files): boolean => wasUsed(main) || wasUsed(shm) || hasStaleLog(file);
+/** Makes the files safe to open. */
+export async function mendFiles(file: string, used = new UsedFiles()): Promise<void> {
+  const needsMending = ({ main, shm }: Files): boolean => used.has(main) || used.has(shm) || hasStaleLog(file);
   if (!needsMending(lookAt(file))) return;
   await withFileLock(file, async () => {
     const files = lookAt(file);
@@ -74,7 +93,11 @@ export async function mendFiles(file: string, used: ReadonlySet<string | undefin
     const keepsLog = files.wal !== undefined && !hasStaleLog(file);
     if (files.main !== undefined) {
       if (!keepsLog) checkWhole(files);
-      await moveToNewInode(file, files);
+      await moveToNewInode(file, files).catch((error: NodeJS.ErrnoException) => {
+        if (error.code !== "EBUSY") throw error;
+        // A file that is mounted by itself keeps its inode, which only a process that never had it open can use.
+        if (keepsLog || used.has(files.main)) throw new Error(MOUNTED);
+      });
     }
     fs.rmSync(`${file}-shm`, { force: true });
     if (!keepsLog) fs.rmSync(`${file}-wal`, { force: true });
@@ -155,17 +178,17 @@ function stampsInLog(file: string): number[] {
   }
 }
 
-function descriptorOf(file: string, stats: fs.BigIntStats): number {
-  const known = descriptors.get(inodeOf(stats));
-  if (known !== undefined) return known;
-  for (const [inode, descriptor] of descriptors) {
+function keepOpen(file: string, stats: fs.BigIntStats): { readonly descriptor: number } {
+  const known = keptOpen.get(inodeOf(stats));
+  if (known) return known;
+  for (const [inode, { descriptor }] of keptOpen) {
     if (fs.fstatSync(descriptor).nlink > 0) continue;
-    descriptors.delete(inode);
+    keptOpen.delete(inode);
     fs.closeSync(descriptor);
   }
-  const descriptor = fs.openSync(file, "r");
-  descriptors.set(inodeOf(fs.fstatSync(descriptor, { bigint: true })), descriptor);
-  return descriptor;
+  const entry = { descriptor: fs.openSync(file, "r") };
+  keptOpen.set(inodeOf(fs.fstatSync(entry.descriptor, { bigint: true })), entry);
+  return entry;
 }
 
 function inodeOf({ dev, ino }: fs.BigIntStats): string {

@@ -1,5 +1,5 @@
 import { randomInt } from "node:crypto";
-import { existsSync } from "node:fs";
+import { closeSync, existsSync, ftruncateSync, openSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { DatabaseSync, type DatabaseSyncInstance, type StatementSyncInstance } from "@photostructure/sqlite";
 import {
@@ -13,7 +13,7 @@ import {
   SqliteIntrospector,
   SqliteQueryCompiler,
 } from "kysely";
-import { messageOf, ToolrackError } from "../errors/index.ts";
+import { messageOf, ToolrackError, unlessThrown } from "../errors/index.ts";
 import { type Engine, storeFailure, type Tables } from "./database.ts";
 import { nameOf, type SqliteLocation } from "./location.ts";
 import {
@@ -24,6 +24,7 @@ import {
   lookAt,
   mendFiles,
   realFile,
+  UsedFiles,
   unfinished,
 } from "./sqlite-files.ts";
 
@@ -37,16 +38,17 @@ export async function openSqlite(location: SqliteLocation): Promise<Engine> {
   if (!("file" in location)) return engineOn(nameOf(location), new SqliteDriver(new DatabaseSync(":memory:")));
   await mendFiles(realFile(location.file));
   createForOwner(location.file);
-  return openFile(location.file, new Set());
+  return openFile(location.file, new UsedFiles());
 }
 
 /** Reads have a connection of their own, so that they do not queue behind a write that waits for the lock. */
-async function openFile(name: string, used: Set<string | undefined>): Promise<Engine> {
+async function openFile(name: string, used: UsedFiles): Promise<Engine> {
   const file = realFile(name);
   const opened = lookAt(file).main;
   const handles = [await connect(file), await connect(file)] as const;
   let seen = { ...lookAt(file), main: opened };
-  used.add(seen.main).add(seen.shm);
+  used.add(file);
+  let log = unlessThrown(() => openSync(`${file}-wal`, "r+"));
   let isLeft = false;
 
   const isCurrent = (): boolean => {
@@ -82,12 +84,23 @@ async function openFile(name: string, used: Set<string | undefined>): Promise<En
     return openFile(name, used);
   };
 
+  const wasCopiedOver = (): boolean => {
+    const now = lookAt(file);
+    return now.main === seen.main && !isSameDatabase(now, seen) && (now.wal !== seen.wal || hasStaleLog(file));
+  };
+
   const [writer, reader] = [new SqliteDriver(handles[0], isCurrent), new SqliteDriver(handles[1])];
   const engine = engineOn(name, writer, reader);
   const close = async (): Promise<void> => {
-    // Closing would otherwise checkpoint the old log into a file that was copied over this one.
     if (!isCurrent()) isLeft = true;
-    if (isLeft && lookAt(file).main === seen.main) await mendFiles(file).catch(() => {});
+    // SQLite closes with a checkpoint, which would put the old log into a file that was copied over this one.
+    if (isLeft && wasCopiedOver()) await mendFiles(file).catch(() => {});
+    if (log !== undefined) {
+      // Where that file could not be moved out of reach, the checkpoint finds nothing to read.
+      if (isLeft && wasCopiedOver()) ftruncateSync(log);
+      closeSync(log);
+      log = undefined;
+    }
     await engine.close();
   };
   return { ...engine, file: { isCurrent, reopen }, close };

@@ -1,10 +1,11 @@
+import { execFileSync, spawnSync } from "node:child_process";
 import fs from "node:fs";
 import { join } from "node:path";
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { backup, DatabaseSync } from "@photostructure/sqlite";
 import { describe, expect, it, onTestFinished } from "vitest";
 import { openStore } from "../../src/store/store.ts";
-import { runCli } from "../support/cli.ts";
+import { CLI, runCli } from "../support/cli.ts";
 import { serveProcess } from "../support/gateway.ts";
 import { scratch } from "../support/scratch.ts";
 import { puppet } from "../support/servers.ts";
@@ -13,6 +14,8 @@ import { storeAt } from "../support/store-suite.ts";
 const CONFIG = { servers: { s: puppet() }, rules: [{ tools: ["s:pid"], effect: "ask" }] };
 const REPLACED = "The store's file was replaced";
 const suite = describe.skipIf(process.platform === "win32");
+const BUILT = new URL("../../dist/store/store.js", import.meta.url).href;
+const CAN_MOUNT = spawnSync("unshare", ["-rm", "true"]).status === 0;
 const SLOW = { timeout: 90_000 };
 
 /** A user's home and project. */
@@ -40,6 +43,20 @@ const keyFor = (gateway, key_alias: string) => gateway.key({ key_alias, object_p
 const calls = async (gateway) => (await gateway.admin("/admin/audit?decision=allow")).json.rows?.length;
 const integrityOf = (file: string) => new DatabaseSync(file).prepare("pragma integrity_check").get().integrity_check;
 const end = (gateway, signal: string) => new Promise((resolve) => gateway.child.once("close", resolve).kill(signal));
+
+/** In a process of its own, since the driver closes a file for good only as garbage, or at the exit. */
+function withOpenStore(file: string, copy: string, code: string, wrapper: string[] = []) {
+  const script = `
+    import fs from "node:fs";
+    import { openStore } from ${JSON.stringify(BUILT)};
+    const [file, copy] = process.argv.slice(1);
+    const store = await openStore({ file });
+    ${code};
+    await store.close();`;
+  const [command, ...args] = [...wrapper, process.execPath, "--expose-gc", "--input-type=module", "-e", script];
+  return execFileSync(command, [...args, file, copy], { encoding: "utf8" }).trim();
+}
+const FILL_LOG = 'await store.outputs.of("k").save("out", "x".repeat(50_000))';
 
 /** Until the result is called, or the test ends. */
 function takeWriteLock(file: string) {
@@ -121,6 +138,20 @@ suite("a store that is restored", SLOW, () => {
     },
   );
 
+  it("by the guide's commands is private, even from a backup that is not", async () => {
+    const me = user();
+    await me.run("keys", "create", "--alias", "kept");
+    const copy = await me.backUp();
+    fs.chmodSync(copy, 0o444);
+    await me.run("keys", "create", "--alias", "later");
+    const guide = fs.readFileSync(new URL("../../docs/guides/backup.md", import.meta.url), "utf8");
+    const [, steps] = /## Restore SQLite.*?```sh\n(.*?)```/s.exec(guide);
+    const script = `toolrack() { "$NODE" "$CLI" "$@"; }\n${steps.replace(/\/backups\S+/, '"$0"')}`;
+    const env = { PATH: process.env.PATH, HOME: scratch(), TOOLRACK_HOME: me.home, NODE: process.execPath, CLI };
+    execFileSync("sh", ["-ec", script, copy], { cwd: me.cwd, env });
+    expect([await me.aliases(), fs.statSync(me.file).mode & 0o777]).toEqual([["kept"], 0o600]);
+  });
+
   it("with its side files keeps the rows that only its log has", async () => {
     const [me, other] = [user(), user()];
     const gateway = await me.serve();
@@ -158,15 +189,51 @@ suite("a store that is restored", SLOW, () => {
     expect(await me.aliases()).toEqual(["next"]);
   });
 
-  it("by cp just before the old one closes is left as it was restored", async () => {
+  it.each([
+    ["whole", "", undefined],
+    ["whole, with the side files removed", 'for (const end of ["-wal", "-shm"]) fs.rmSync(file + end)', undefined],
+    ["in part", "", 8192],
+  ])("by cp, %s, just before the old one closes is left as it was restored", async (_, first, length) => {
     const me = user();
-    const store = await openStore({ file: me.file });
+    await me.aliases();
     const copy = await me.backUp();
-    await store.keys.insert("id", "hash", {});
-    RESTORES["cp over the file"](copy, me.file, me.home);
-    await store.close();
+    fs.writeFileSync(copy, fs.readFileSync(copy).subarray(0, length));
+    withOpenStore(me.file, copy, `${FILL_LOG}; ${first}; fs.writeFileSync(file, fs.readFileSync(copy))`);
     expect(fs.readFileSync(me.file).equals(fs.readFileSync(copy))).toBe(true);
-    expect(fs.existsSync(`${me.file}-wal`)).toBe(false);
+  });
+
+  it.runIf(CAN_MOUNT).each(["", "process.exit()"])(
+    "into a file that is mounted by itself asks for a restart, and is whole after it %s",
+    async (crash) => {
+      const me = user();
+      await me.run("keys", "create", "--alias", "kept");
+      const copy = await me.backUp();
+      const mounted = ["unshare", "-rm", "sh", "-c", 'mount --bind "$0" "$0" && exec "$@"', me.file];
+      const list = "console.log(await store.keys.changesSince(0).then((keys) => keys.length, String))";
+      const restore = `${FILL_LOG}; fs.writeFileSync(file, fs.readFileSync(copy)); ${list}; ${crash}`;
+      expect(withOpenStore(me.file, copy, restore, mounted)).toContain("Restart Toolrack");
+      expect(withOpenStore(me.file, copy, list, mounted)).toBe("1");
+      expect(integrityOf(me.file)).toBe("ok");
+    },
+  );
+
+  it("again and again is opened once each time, though new files get the inodes of old ones", async () => {
+    const me = user();
+    await me.aliases();
+    const restores = `
+      const other = await openStore({ file });
+      let reopened = 0;
+      for (const one of [store, other]) one.onReplaced(() => reopened++);
+      for (let round = 0; round < 10; round++) {
+        fs.copyFileSync(copy, file + ".new");
+        fs.renameSync(file + ".new", file);
+        for (const one of [store, other, store]) await one.keys.changesSince(0);
+        gc();
+        await new Promise(setImmediate);
+      }
+      await other.close();
+      console.log(reopened)`;
+    expect(withOpenStore(me.file, await me.backUp(), restores)).toBe("20");
   });
 
   it("is away while the file is empty, half copied or no database, and is left alone", async () => {
@@ -297,6 +364,14 @@ it("ends the write under way when it is closed during another process's checkpoi
   expect(await (await storeAt({ file })).secrets.read("name")).toBe("value");
 });
 
+it("tells texts apart after a NUL, and gives an output back as it was saved", async () => {
+  const store = await storeAt({ file: user().file });
+  const text = "a\0b\ud800c";
+  await store.outputs.of("k").save("out\0one", text);
+  const loaded = await Promise.all(["out\0one", "out\0two", "out"].map(store.outputs.of("k").load));
+  expect(loaded).toEqual([text, undefined, undefined]);
+});
+
 suite("a store that fails", SLOW, () => {
   it("names a read-only file", async () => {
     const me = user();
@@ -353,6 +428,7 @@ suite("store backup", SLOW, () => {
     await me.aliases();
     expect(await refusal(join(folder, "notes.db"))).toContain("already exists");
     for (const end of ["", "-journal"]) expect(await refusal(me.file + end)).toContain("the store itself");
+    expect(await refusal(join(folder, "new/"))).toContain("names a folder");
     expect(await refusal(join(folder, "away", "a.db"))).toContain(`${join(folder, "away")} does not exist`);
     expect([fs.readdirSync(folder), fs.readFileSync(join(folder, "notes.db"), "utf8")]).toEqual([["notes.db"], "mine"]);
   });

@@ -1,4 +1,4 @@
-import { resolve } from "node:path";
+import { resolve, sep } from "node:path";
 import { loadConfig } from "../../config/load.ts";
 import { ToolrackError } from "../../errors/index.ts";
 import { backUpSqlite } from "../../store/backup.ts";
@@ -33,6 +33,8 @@ export async function backup(target: string, flags: { readonly json?: boolean })
       `The store ${nameOf(location)} is in PostgreSQL. Back it up with: pg_dump --format=custom --file=FILE "$TOOLRACK_DATABASE_URL"`,
     );
   }
+  if (target.endsWith("/") || target.endsWith(sep))
+    throw new ToolrackError("usage", `${target} names a folder. Add the backup's file name, as in ${target}store.db.`);
   const [store, file] = [homeStoreFile(), resolve(target)];
   const bytes = await backUpSqlite(store, file);
   print(
