@@ -13,14 +13,23 @@ import { PATIENCE_SECONDS } from "./listing.ts";
 import { lookUp, secondsLeft } from "./resolve.ts";
 
 const POLL_MS = 50;
+const NO_SECRETS = { env: null, headers: null, oauth: null, unresolved: null };
 
-/** A doubt may last for hours, and the last good config serves through it. */
 export function awaitsReload({ runtime: { config, servers, doubt }, target }: Call): boolean {
-  const wayUnder = (one: Config): unknown => {
-    const server = one.servers.get(serverNameOf(target) ?? "");
-    return [server && connectionSettings(server), one.middleware.map((file) => [file, one.fileStamps.get(file)])];
-  };
-  return !doubt && (servers.newer ?? []).some((newer) => !isDeepStrictEqual(wayUnder(newer), wayUnder(config)));
+  const name = serverNameOf(target) ?? "";
+  return (servers.newer ?? []).some((newer) => {
+    // The last good secrets serve in place of any that are in doubt.
+    const lacksSecret = doubt !== undefined && !!newer.servers.get(name)?.unresolved.length;
+    const wayUnder = ({ servers, middleware, middlewareDigest }: Config): unknown => {
+      const server = servers.get(name);
+      return [
+        server && { ...connectionSettings(server), ...(lacksSecret && NO_SECRETS) },
+        middleware,
+        middlewareDigest,
+      ];
+    };
+    return !isDeepStrictEqual(wayUnder(newer), wayUnder(config));
+  });
 }
 
 export async function reloaded(call: Call): Promise<void> {
@@ -28,7 +37,10 @@ export async function reloaded(call: Call): Promise<void> {
   const began = performance.now();
   const isOver = (): boolean => options.signal?.aborted === true || runtime.closing.aborted || !awaitsReload(call);
   if (!(await pollUntil(isOver, Math.min(PATIENCE_SECONDS, secondsLeft(call)) * 1000, POLL_MS))) {
-    const cause = "the config is still being saved, and changes how this call is made. Try again in a few seconds";
+    const why = runtime.doubt
+      ? "cannot be taken on. The operator finds the cause in Toolrack's log"
+      : "is still being saved. Try again in a few seconds";
+    const cause = `an edit of the config changes how this call is made, and ${why}`;
     throw new ToolrackError("server_unavailable", `${idOf(target)}: ${cause}. Nothing was called.`);
   }
   if (options.signal?.aborted) throw new ToolrackError("aborted", `${idOf(target)}: aborted before it was sent.`);

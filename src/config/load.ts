@@ -1,3 +1,4 @@
+import { hash } from "node:crypto";
 import { existsSync, realpathSync, statSync } from "node:fs";
 import { dirname, join, resolve } from "node:path";
 import { Diagnostics } from "./diagnostics.ts";
@@ -62,7 +63,7 @@ async function build(document: Document, file: string | undefined, folder: strin
   const modules = new StampedFiles();
   return {
     middleware,
-    middlewareImports: await importedBy(middleware, modules),
+    ...(await readMiddleware(middleware, modules)),
     ...(file && { path: file }),
     servers,
     remoteServers: [...servers.values()].filter((server) => server.transport !== "stdio"),
@@ -146,12 +147,18 @@ async function resolveProvider(
 /** Any quoted path that starts with a dot after `from`, `import` or `require`. One too many is only guarded in vain. */
 const RELATIVE_IMPORT = /\b(?:from|import|require)\s*\(?\s*["'`](\.{1,2}\/[^"'`?#\n]+)/g;
 
-/** The modules beside these that they import, at any depth. Their text is searched, and nothing of it runs. */
-async function importedBy(modules: readonly string[], files: StampedFiles): Promise<string[]> {
+/** Finds the modules beside these that they import, at any depth. Their text is searched, and nothing of it runs. */
+async function readMiddleware(
+  modules: readonly string[],
+  files: StampedFiles,
+): Promise<Pick<Config, "middlewareImports" | "middlewareDigest">> {
   const found = new Set(modules);
+  let middlewareDigest = "";
   for (const module of found) {
     const read = await files.read(module);
-    for (const [, path = ""] of "text" in read ? read.text.matchAll(RELATIVE_IMPORT) : []) {
+    if ("problem" in read) continue;
+    middlewareDigest += hash("sha256", read.text);
+    for (const [, path = ""] of read.text.matchAll(RELATIVE_IMPORT)) {
       const target = resolve(dirname(realpathSync(module)), path);
       const file = [target, `${target}.js`, join(target, "index.js")].find(
         (one) => existsSync(one) && statSync(one).isFile(),
@@ -159,5 +166,5 @@ async function importedBy(modules: readonly string[], files: StampedFiles): Prom
       if (file) found.add(file);
     }
   }
-  return [...found].slice(new Set(modules).size);
+  return { middlewareImports: [...found].slice(new Set(modules).size), middlewareDigest };
 }

@@ -157,6 +157,8 @@ export interface Config {
   readonly middleware: readonly string[];
   /** The files that those import by a relative path, which run with the same rights. */
   readonly middlewareImports: readonly string[];
+  /** Of the text of all those files, so that a copy of them is told from an edit. */
+  readonly middlewareDigest: string;
   /** Where a setting is written, for people: `FILE:LINE:COLUMN (agents.review.deny[0])`. */
   placeOf(path: Path): string;
   /** Where a result's text is cut, for an agent with no limit of its own. 0 is never. */

@@ -16,6 +16,8 @@ const RETRY_MS = 1000;
 /** A large config that stays broken is read for at most this share of the time. */
 const RETRY_SHARE = 1 / 20;
 const MOST_NEWER = 16;
+/** A secret may be rewritten for ever, as by an agent that renews it. This is less than a call waits for a reload. */
+const LONGEST_SECRET_WAIT_MS = 2 * STILL_MS;
 
 /** Why the files are not taken on. `cause` may hold a secret. */
 export interface Doubt {
@@ -67,6 +69,8 @@ export class SnapshotWatch {
   #secretFolders = new Map<string, string>();
   #hasConfigBeenAway = false;
   #stillAt = 0;
+  /** When a secret first changed since the last reload. */
+  #secretsChangedAt: number | undefined;
   #readAt = Number.POSITIVE_INFINITY;
   #looking: Promise<void> | undefined;
   #isClosed = false;
@@ -132,12 +136,23 @@ export class SnapshotWatch {
     let hasChanged = false;
     for (const [path, before] of this.#seen) {
       const stamp = path === this.#lockPath ? lockStamp(path) : stampOf(path);
-      hasChanged ||= stamp !== before;
+      if (stamp === before) continue;
+      hasChanged = true;
       this.#seen.set(path, stamp);
+      this.#stillAt = Math.max(this.#stillAt, this.#endOfWaitFor(path));
     }
     this.#hasConfigBeenAway ||= this.#seen.get(this.#path) === ABSENT;
-    if (hasChanged) [this.#next, this.#readAt, this.#stillAt] = [undefined, 0, this.now() + STILL_MS];
+    if (hasChanged) [this.#next, this.#readAt] = [undefined, 0];
     return hasChanged;
+  }
+
+  #endOfWaitFor(changed: string): number {
+    const now = this.now();
+    const isSecret = [this.#serving, ...this.#newer].some(({ secretFiles }) => secretFiles.includes(changed));
+    if (!isSecret) return now + STILL_MS;
+    // What serves may stay through a long doubt, and a secret that changes after a calm gets the whole wait again.
+    if (this.#secretsChangedAt === undefined || now > this.#stillAt + STILL_MS) this.#secretsChangedAt = now;
+    return Math.min(now + STILL_MS, this.#secretsChangedAt + LONGEST_SECRET_WAIT_MS);
   }
 
   async #read(isDone: boolean): Promise<Outcome> {
@@ -145,13 +160,19 @@ export class SnapshotWatch {
     const outcome: Outcome = {};
     try {
       const reading = withLockfile(await this.#readConfig());
-      const { agentKeys, lockfile } = serving;
+      const { agentKeys, lockfile, middleware, middlewareDigest } = serving;
       const [inLockfile, inReferred] = [this.#lockfileDoubt(reading, isDone), this.#referredDoubt(reading, isDone)];
       // A part that is in doubt narrows nothing, but the rest does.
       const keepsLockfile = (inLockfile && lockfile) || isDeepStrictEqual(reading.lockfile, lockfile);
-      outcome.fresh = { ...reading, ...(keepsLockfile && { lockfile }), ...(inReferred && { agentKeys }) };
+      const fresh = { ...reading, ...(keepsLockfile && { lockfile }), ...(inReferred && { agentKeys }) };
+      // Middleware that could not be read is taken to be unedited, and one that cannot be loaded is left out.
+      outcome.fresh = { ...fresh, middlewareDigest, ...(!reading.readFailure && { middleware }) };
+      if (!reading.readFailure) {
+        await this.#follower?.prepare(reading);
+        outcome.fresh = fresh;
+      }
       const cause = inLockfile ?? inReferred;
-      if (cause === undefined) return { ...outcome, next: outcome.fresh };
+      if (cause === undefined) return { fresh, next: fresh };
       outcome.doubt = { isMistake: false, cause };
     } catch (error) {
       const isMistake = error instanceof ToolrackError && error.code !== "config_missing";
@@ -173,7 +194,6 @@ export class SnapshotWatch {
     if (text.trim() === "") throw new ToolrackError("config_syntax", `${this.#path} is empty`);
     const config = { ...(await readConfigText(text, this.#path)), stamp };
     for (const [file, seen] of config.fileStamps) if (!this.#seen.has(file)) this.#seen.set(file, seen);
-    await this.#follower.prepare(config);
     return config;
   }
 
@@ -233,7 +253,7 @@ export class SnapshotWatch {
   }
 
   #takeOn(snapshot: Snapshot): void {
-    this.#next = undefined;
+    [this.#next, this.#secretsChangedAt] = [undefined, undefined];
     (this.#follower ?? this.#host).takeOn(snapshot);
     this.#serving = snapshot;
     // Under a doubt only the secrets are new, and what the other readings narrow still applies.

@@ -1,11 +1,11 @@
 import { execFileSync } from "node:child_process";
 import { once } from "node:events";
-import { appendFileSync, cpSync, mkdirSync, readFileSync, rmSync, utimesSync, writeFileSync } from "node:fs";
+import fs, { appendFileSync, cpSync, mkdirSync, readFileSync, rmSync, utimesSync, writeFileSync } from "node:fs";
 import { writeFile } from "node:fs/promises";
 import { createServer } from "node:http";
 import { join } from "node:path";
-import { describe, expect, it, onTestFinished } from "vitest";
-import { reloadOnEdit } from "../../src/cli/reload.ts";
+import { describe, expect, it, onTestFinished, vi } from "vitest";
+import { followAdminKey, reloadOnEdit } from "../../src/cli/reload.ts";
 import { startGateway } from "../../src/gateway/gateway.ts";
 import { lockfileText } from "../../src/lock/file.ts";
 import { toolsOf } from "../../src/lock/form.ts";
@@ -22,6 +22,7 @@ import { journal, puppet } from "../support/servers.ts";
 const [KEY, NEW_KEY] = ["sk-the-key-of-the-agent", "sk-the-key-that-replaces-it"];
 const TOOLS = ["read", "write", "wipe"].map((name) => ({ name, inputSchema: { type: "object" } }));
 const ALL = ["p:read", "p:write", "p:wipe"];
+const STOP = 'export default () => ({ content: [{ type: "text", text: "stopped" }] });';
 const DENY = '    deny: ["p:write"]\n';
 
 const lock = (folder: string, ...names: string[]) => {
@@ -85,6 +86,17 @@ async function serve(path: string, beforeWatch = () => {}) {
     notice: async () => (await client.admin("/admin/servers")).json.warnings.find((line) => /last good/.test(line)),
     errors: () => logs.filter(({ level }) => level === "error"),
   };
+}
+
+/** Returns the function that lets the file be opened again. */
+function withoutDescriptorFor(path: string) {
+  const { open } = fs;
+  const failure = Object.assign(new Error("too many open files"), { code: "EMFILE" });
+  const spy = vi
+    .spyOn(fs, "open")
+    .mockImplementation((file, ...rest) => (file === path ? rest.at(-1)(failure) : open(file, ...rest)));
+  onTestFinished(() => spy.mockRestore());
+  return () => spy.mockRestore();
 }
 
 async function idleProvider() {
@@ -183,7 +195,7 @@ describe("a config that is being saved", () => {
   it("sends no call past middleware that has just been added", async () => {
     const { path, head, folder, events } = files();
     const { pass, call, gateway } = await serve(path);
-    writeFileSync(join(folder, "stop.mjs"), 'export default () => ({ content: [{ type: "text", text: "stopped" }] });');
+    writeFileSync(join(folder, "stop.mjs"), STOP);
     writeFileSync(path, `${head}middleware: [stop.mjs]\n`);
     await pass();
     const answer = call(KEY, "p:write");
@@ -203,6 +215,41 @@ describe("a config that is being saved", () => {
     await pass(STILL_MS);
     expect((await answer).status).toBe(200);
     expect([events, later].map((one) => one.of("tools/call").length)).toEqual([0, 1]);
+  });
+
+  it("refuses a call that has waited for it in vain", async () => {
+    const { path, head, events } = files();
+    const { pass, call } = await serve(path);
+    writeFileSync(path, head.replace('{"command"', '{"sandbox":{},"command"'));
+    await pass();
+    const { detail } = (await call(KEY, "p:write")).json;
+    expect(detail).toMatchObject({
+      error: "server_unavailable",
+      message: expect.stringContaining("still being saved"),
+    });
+    expect(events.of("tools/call")).toEqual([]);
+  });
+
+  it("makes no call wait for middleware that was only copied", async () => {
+    const { path, folder } = files("middleware: [stop.mjs]\n");
+    writeFileSync(join(folder, "stop.mjs"), STOP);
+    const { pass, call } = await serve(path);
+    rmSync(join(folder, "stop.mjs"));
+    writeFileSync(join(folder, "stop.mjs"), STOP);
+    await pass();
+    expect((await call(KEY, "p:write")).text).toContain("stopped");
+  });
+
+  it("is taken on although a secret file is rewritten every second", async () => {
+    const { path, head, keyPath } = files(DENY);
+    const { pass, usable } = await serve(path);
+    writeFileSync(path, head);
+    for (let second = 0; second < 4; second += 1) {
+      expect(await usable()).toEqual(["p:read", "p:wipe"]);
+      writeFileSync(keyPath, KEY + "\n".repeat(second));
+      await pass(1000);
+    }
+    expect(await usable()).toEqual(ALL);
   });
 
   it("tells an MCP client of what is narrowed at once", async () => {
@@ -326,6 +373,81 @@ describe("a part that is in doubt", () => {
     await lock(folder, "read", "write");
     await pass(STILL_MS);
     expect([await notice(), await usable(NEW_KEY)]).toEqual([undefined, ["p:read"]]);
+  });
+
+  it.each([
+    ["sandbox", (head) => head.replace('{"command"', '{"sandbox":{},"command"')],
+    ["middleware", (head) => `${head}middleware: [stop.mjs]\n`],
+  ])("sends no call past a new %s while the lockfile is gone", async (_, narrowed) => {
+    const { folder, path, head, lockPath, events } = files();
+    await lock(folder, "write");
+    const { pass, call } = await serve(path);
+    rmSync(lockPath);
+    writeFileSync(join(folder, "stop.mjs"), STOP);
+    writeFileSync(path, narrowed(head));
+    await pass(10 * STILL_MS);
+    expect((await call(KEY, "p:write")).json.detail?.message).toContain("cannot be taken on");
+    expect(events.of("tools/call")).toEqual([]);
+  });
+
+  it("applies a new deny although the middleware of the same edit cannot be loaded", async () => {
+    const { folder, path } = files();
+    const { pass, usable, notice } = await serve(path);
+    writeFileSync(join(folder, "half.mjs"), STOP.slice(0, 30));
+    appendFileSync(path, `${DENY}middleware: [half.mjs]\n`);
+    await pass(10 * STILL_MS);
+    expect([await notice(), await usable()]).toEqual([expect.stringContaining("half.mjs"), ["p:read", "p:wipe"]]);
+  });
+
+  it.each(["token", "pass.mjs"])(
+    "goes on serving while %s alone cannot be opened, and reads it again",
+    async (name) => {
+      const { folder, path, head } = files();
+      const text = `middleware: [pass.mjs]\n${head.replace('{"command"', '{"env":{"TOKEN":{"file":"token"}},"command"')}`;
+      writeFileSync(join(folder, "token"), "the-token-of-the-server");
+      writeFileSync(join(folder, "pass.mjs"), "export default (call, next) => next();");
+      writeFileSync(path, text + DENY);
+      const { pass, usable, notice } = await serve(path);
+      const mend = withoutDescriptorFor(join(folder, name));
+      writeFileSync(path, `${text}    deny: ["p:wipe"]\n`);
+      await pass(10 * STILL_MS);
+      expect([await notice(), await usable()]).toEqual([expect.stringContaining("EMFILE"), ["p:read"]]);
+      mend();
+      await pass(STILL_MS);
+      expect([await notice(), await usable()]).toEqual([undefined, ["p:read", "p:write"]]);
+    },
+  );
+
+  it("reads the admin key again once its file can be opened", async () => {
+    const { path } = files();
+    const file = join(scratch({ "admin.key": NEW_KEY }), "admin.key");
+    const { gateway, status, errors } = await serve(path);
+    const mend = withoutDescriptorFor(file);
+    onTestFinished(followAdminKey(gateway, file));
+    await expect.poll(errors).toMatchObject([{ cause: expect.stringContaining("EMFILE") }]);
+    mend();
+    await expect.poll(() => status(NEW_KEY)).toBe(200);
+  });
+
+  it("loads what a first condition needs once its code can be opened", async () => {
+    const { folder, path } = files();
+    const [preload, marker] = [join(folder, "preload.cjs"), join(folder, "out-of-descriptors")];
+    writeFileSync(
+      preload,
+      `const fs = require("node:fs"), read = fs.readFileSync;
+      fs.readFileSync = (file, ...rest) => {
+        if (!/\\.c?js$/.test(file) || !fs.existsSync(${JSON.stringify(marker)})) return read(file, ...rest);
+        throw Object.assign(new Error("EMFILE: too many open files"), { code: "EMFILE" });
+      };`,
+    );
+    const { output, call } = await serveProcess({}, { NODE_OPTIONS: `--require ${preload}` }, folder);
+    const outcome = async () => (await call(KEY, "p:write", { to: "all" })).json.detail?.error;
+    expect(await outcome()).toBeUndefined();
+    writeFileSync(marker, "");
+    appendFileSync(path, `rules: [{ tools: ["p:write"], when: "args.to.matches('^a')", effect: deny }]\n`);
+    await expect.poll(() => output.stderr).toContain("EMFILE");
+    rmSync(marker);
+    await expect.poll(outcome).toBe("rule_denied");
   });
 
   it("keeps the denies of another client's settings while that file is gone", async () => {
