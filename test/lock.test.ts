@@ -69,7 +69,7 @@ describe("reading a lockfile", () => {
     ["", ":1 is not valid JSON"],
     ['{\n"lockfile_version": 1,\n"servers": {', ":3 is not valid JSON"],
     ["{\n<<<<<<< HEAD\n", ":2 has merge-conflict marks"],
-    ['{\n"lockfile_version": 3}', ":2 is of version 3"],
+    ['{\n"lockfile_version": 4}', ":2 is of version 4"],
     ['{"lockfile_version": 2, "servers": {}, "configs": {\n"a.json": []}}', ":2 needs an object at configs.a.json"],
     ['{"lockfile_version": 1, "servers": {\n"p": []}}', ":2 needs an object at servers.p"],
     ['{"lockfile_version": 1, "servers": {"p": {},\n"p": {}}}', ':2 has the key "p" twice'],
@@ -248,7 +248,7 @@ describe("two configs in one folder", () => {
   it("keep the entries of a version 1 file for the config that has not been locked again", async () => {
     const { cli, tools, write, file } = folderWith({ "prod.json": PROD });
     await cli("prod.json", "lock");
-    expect(file().lockfile_version).toBe(1);
+    write("toolrack.lock", { lockfile_version: 1, servers: file().servers });
     write("dev.json", DEV);
     await cli("dev.json", "lock");
     expect(await tools("prod.json")).toEqual(["live:page", "p:read"]);

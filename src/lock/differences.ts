@@ -1,12 +1,13 @@
 import { structuredPatch } from "diff";
-import type { JsonObject } from "../json/value.ts";
-import { type LockedServers, reveal, spell } from "./form.ts";
+import { type LockedServers, type LockedTools, reveal, spell } from "./form.ts";
+import { INSTRUCTIONS } from "./instructions.ts";
 
 /** Past this many edits, both versions are shown whole: finding the shortest diff takes quadratic time. */
 const MOST_EDITS = 1000;
 
 export interface Difference {
   readonly server: string;
+  /** `(instructions)` stands for the server's instructions. */
   readonly tool: string;
   readonly kind: "added" | "removed" | "changed";
   /** Each begins with `+`, `-` or a space. `@@` stands for lines left out. */
@@ -16,10 +17,17 @@ export interface Difference {
 export function differences(locked: LockedServers, seen: LockedServers): Difference[] {
   return namesIn(locked, seen).flatMap((server) =>
     namesIn(locked.get(server), seen.get(server)).flatMap((tool): Difference[] => {
-      const [before, after] = [linesOf(locked.get(server)?.get(tool)), linesOf(seen.get(server)?.get(tool))];
+      const [before, after] = [linesOf(locked.get(server), tool), linesOf(seen.get(server), tool)];
       if (before.join("\n") === after.join("\n")) return [];
       const kind = before.length === 0 ? "added" : after.length === 0 ? "removed" : "changed";
-      return [{ server: reveal(server), tool: reveal(tool), kind, diff: diffLines(before, after) }];
+      return [
+        {
+          server: reveal(server),
+          tool: tool === INSTRUCTIONS ? "(instructions)" : reveal(tool),
+          kind,
+          diff: diffLines(before, after),
+        },
+      ];
     }),
   );
 }
@@ -28,11 +36,10 @@ function namesIn(...maps: (ReadonlyMap<string, unknown> | undefined)[]): string[
   return [...new Set(maps.flatMap((map) => [...(map?.keys() ?? [])]))].sort();
 }
 
-function linesOf(forms: readonly JsonObject[] = []): string[] {
-  return forms
-    .map(spell)
-    .sort()
-    .flatMap((text) => text.split("\n"));
+function linesOf(entries: LockedTools | undefined, name: string): string[] {
+  const texts = (entries?.get(name) ?? []).map(spell).sort();
+  const isNone = name === INSTRUCTIONS && texts.join() === "{}";
+  return isNone ? [] : texts.flatMap((text) => text.split("\n"));
 }
 
 function diffLines(before: readonly string[], after: readonly string[]): string[] {

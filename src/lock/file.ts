@@ -9,9 +9,13 @@ import { messageOf, unlessThrown } from "../errors/index.ts";
 import { isObject, type JsonObject } from "../json/value.ts";
 import { hideIn, type Redact } from "../log/redact.ts";
 import { formOf, type LockedServers, type LockedTools, reveal, spell } from "./form.ts";
+import { INSTRUCTIONS, pinOf, withoutPin } from "./instructions.ts";
 
-/** Version 2 adds `configs`. A file that needs none stays at version 1, which every release reads. */
-const VERSION = 2;
+/**
+ * Version 2 adds `configs`, and version 3 `instructions`. A file has the lowest version that says all of it, so that
+ * an older Toolrack refuses a file whose pins it would not enforce.
+ */
+const VERSION = 3;
 const LARGEST_MEBIBYTES = 64;
 const MEND = "Mend it or restore it from version control";
 
@@ -69,13 +73,20 @@ export function readLockfile(path: string, config?: string): Lockfile | undefine
 }
 
 export function lockfileText(common: LockedServers, sections: Lockfile["sections"] = new Map()): string {
-  const entriesOf = (tools: LockedTools): JsonObject =>
-    Object.fromEntries([...tools].map(([name, forms]) => [name, forms.length === 1 ? forms[0] : forms]));
+  const entriesOf = (entries: Iterable<readonly [string, readonly JsonObject[]]>): JsonObject =>
+    Object.fromEntries([...entries].map(([name, forms]) => [name, forms.length === 1 ? forms[0] : forms]));
+  const pinsOf = (servers: LockedServers) =>
+    [...servers].flatMap(([name, entries]) => {
+      const pins = entries.get(INSTRUCTIONS);
+      return pins ? [[name, pins] as const] : [];
+    });
   const sectionOf = (servers: LockedServers): JsonObject => ({
-    servers: Object.fromEntries([...servers].map(([name, tools]) => [name, entriesOf(tools)])),
+    ...(pinsOf(servers).length > 0 && { instructions: entriesOf(pinsOf(servers)) }),
+    servers: Object.fromEntries([...servers].map(([name, entries]) => [name, entriesOf(withoutPin(entries))])),
   });
   const configs = Object.fromEntries([...sections].map(([name, servers]) => [name, sectionOf(servers)]));
-  const head = sections.size === 0 ? { lockfile_version: 1 } : { lockfile_version: VERSION, configs };
+  const hasPins = [common, ...sections.values()].some((servers) => pinsOf(servers).length > 0);
+  const head = { lockfile_version: hasPins ? 3 : sections.size > 0 ? 2 : 1, ...(sections.size > 0 && { configs }) };
   const text = `${spell({ ...head, ...sectionOf(common) })}\n`;
   if (Buffer.byteLength(text) > LARGEST_MEBIBYTES * 2 ** 20) throw new Error(`it is over ${LARGEST_MEBIBYTES} MiB`);
   return text;
@@ -91,12 +102,13 @@ function parse(text: string): Pick<Lockfile, "common" | "sections"> {
     if (isObject(value)) return value;
     throw new Fault(lineOf(path), `needs an object at ${path.join(".") || "its top"}. ${MEND}`);
   };
-  const { lockfile_version: version, servers, configs } = objectAt(JSON.parse(text));
-  if (version !== 1 && version !== VERSION) {
+  const top = objectAt(JSON.parse(text));
+  const { lockfile_version: version, configs = version === 2 ? undefined : {} } = top;
+  if (version !== 1 && version !== 2 && version !== VERSION) {
     const cause =
       typeof version === "number" && version > VERSION
         ? `is of version ${version}, and this Toolrack reads up to version ${VERSION}. Upgrade Toolrack`
-        : `needs "lockfile_version": 1 or ${VERSION}. ${MEND}`;
+        : `needs "lockfile_version": 1, 2 or ${VERSION}. ${MEND}`;
     throw new Fault(lineOf(["lockfile_version"]), cause);
   }
   const toolsAt = (tools: unknown, ...path: string[]): LockedTools =>
@@ -106,13 +118,24 @@ function parse(text: string): Pick<Lockfile, "common" | "sections"> {
         [forms].flat().map((form) => objectAt(form, ...path, name)),
       ]),
     );
-  const serversAt = (value: unknown, ...path: string[]): LockedServers =>
-    new Map(Object.entries(objectAt(value, ...path)).map(([name, tools]) => [name, toolsAt(tools, ...path, name)]));
+  const sectionAt = (value: unknown, ...path: string[]): LockedServers => {
+    const { servers, instructions = {} } = objectAt(value, ...path);
+    const pins = toolsAt(instructions, ...path, "instructions");
+    if (pins.size > 0 && version !== VERSION) {
+      const cause = `has "instructions", which need "lockfile_version": ${VERSION}. ${MEND}`;
+      throw new Fault(lineOf([...path, "instructions"]), cause);
+    }
+    return new Map(
+      Object.entries(objectAt(servers, ...path, "servers")).map(([name, entries]) => {
+        const [tools, pin] = [withoutPin(toolsAt(entries, ...path, "servers", name)), pins.get(name)];
+        return [name, pin ? new Map(tools).set(INSTRUCTIONS, pin) : tools];
+      }),
+    );
+  };
   const sections = Object.entries(version === 1 ? {} : objectAt(configs, "configs")).map(
-    ([name, section]) =>
-      [name, serversAt(objectAt(section, "configs", name).servers, "configs", name, "servers")] as const,
+    ([name, section]) => [name, sectionAt(section, "configs", name)] as const,
   );
-  return { common: serversAt(servers, "servers"), sections: new Map(sections) };
+  return { common: sectionAt(top), sections: new Map(sections) };
 }
 
 /** Refuses a repeated key too, since a reviewer could read one entry while another holds. */
@@ -178,6 +201,16 @@ export class Lock {
       return `${withheld}: it ${cause} toolrack.lock. A person can review it with \`toolrack lock --check\``;
     }
     return undefined;
+  }
+
+  /** A server that has entries and no pin passes, as each does in a file of version 1 or 2. */
+  withholdsInstructions(server: string, instructions: string): boolean {
+    if (this.files.length === 0) return false;
+    const seen = spell(pinOf(instructions, this.#redact));
+    const isSeen = (pin: JsonObject): boolean => spell(pin) === seen || spell(hideIn(pin, this.#redact)) === seen;
+    return this.files.some(
+      ({ servers }) => !servers.has(server) || servers.get(server)?.get(INSTRUCTIONS)?.some(isSeen) === false,
+    );
   }
 
   shownName(name: string): string {

@@ -3,6 +3,7 @@
 import { randomUUID } from "node:crypto";
 import { EventEmitter } from "node:events";
 import type { CallEnvironment } from "../call/call.ts";
+import { instructionsFor } from "../call/instructions.ts";
 import { list, PATIENCE_SECONDS, readPage, search } from "../call/listing.ts";
 import { loadMiddleware, type Middleware } from "../call/middleware.ts";
 import { callTool } from "../call/pipeline.ts";
@@ -93,6 +94,8 @@ export class LocalRack extends EventEmitter<RackEvents> implements Rack {
         const { entries } = await list(runtime, environment, { server, patienceSeconds: wait ? undefined : 0 });
         return entries.map(toolOf);
       },
+      instructions: ({ server, wait = true } = {}) =>
+        instructionsFor(runtime, environment, { server, patienceSeconds: wait ? undefined : 0 }),
       search: async (query, { limit, server } = {}) =>
         (await search(runtime, environment, query, { limit, server })).map(toolOf),
       describe: async (tool) => toolOf(await describeTool(runtime, environment, checkName(tool))),

@@ -84,6 +84,8 @@ export interface View {
   /** Returns the mode that holds afterwards: an agent configured with `mode: plan` stays in it. */
   setMode(mode: Mode): Mode;
   list(options?: ListOptions): Promise<Tool[]>;
+  /** What the servers tell a model about using them, for its system prompt. With `server`, that server's own text. */
+  instructions(options?: ListOptions): Promise<string | undefined>;
   /** The tools that fit a few words best, best first. */
   search(query: string, options?: SearchOptions): Promise<Tool[]>;
   describe(tool: ToolRef): Promise<Tool>;

@@ -70,6 +70,13 @@ export function remoteView(options: RemoteOptions = {}): View {
       if (options.logger) warnOfWithheld(options.logger, (answer.withheld ?? []) as { server: string; name: string }[]);
       return ((answer.tools ?? []) as ListedTool[]).map(unlisted);
     },
+    async instructions({ server, wait = true } = {}) {
+      const answer = await ask({
+        path: "/mcp-rest/tools/instructions",
+        query: { server_id: server, wait: String(wait) },
+      });
+      return (answer.instructions ?? undefined) as string | undefined;
+    },
     async search(query, { limit, server } = {}) {
       const found = await ask({
         path: "/mcp-rest/tools/search",

@@ -3,6 +3,7 @@
 import type { ToolDefinition } from "../catalog/definition.ts";
 import type { Config } from "../config/model.ts";
 import { type LockedServers, type LockedTools, spell, toolsOf } from "../lock/form.ts";
+import { keptToPins, withPin } from "../lock/instructions.ts";
 import { type Logger, withoutSecrets } from "../log/logger.ts";
 import { hideIn, type Redact } from "../log/redact.ts";
 import type { TokenVault } from "../upstream/oauth/vault.ts";
@@ -29,6 +30,7 @@ export async function scanForLock(
   vault?: TokenVault,
 ): Promise<LockScan> {
   const found = new Map<string, ToolDefinition[]>();
+  const said = new Map<string, (string | undefined)[]>();
   const down = new Map<string, string>();
   const secrets = new Secrets();
   const { redact } = secrets;
@@ -47,6 +49,7 @@ export async function scanForLock(
       for (const [name, { main }] of registry.pools) {
         if (main.connection && (await main.catchUp())) {
           found.set(name, [...(found.get(name) ?? []), ...definitionsOf(main)]);
+          said.set(name, [...(said.get(name) ?? []), main.profile?.instructions]);
         } else down.set(name, main.status.error ?? "it did not list its tools");
       }
     } finally {
@@ -56,7 +59,10 @@ export async function scanForLock(
   }
   signal.throwIfAborted();
   const answered = [...found].filter(([name]) => !down.has(name));
-  return { seen: new Map(answered.map(([name, definitions]) => [name, toolsOf(definitions, redact)])), down, redact };
+  const seen = answered.map(
+    ([name, definitions]) => [name, withPin(toolsOf(definitions, redact), said.get(name) ?? [], redact)] as const,
+  );
+  return { seen: new Map(seen), down, redact };
 }
 
 /** As `scanForLock`, from the servers that already run. It starts nothing, so `unchecked` ones keep their locked entries. */
@@ -73,14 +79,17 @@ export function scanRunning(
     const approved: LockedTools = locked.get(server) ?? new Map();
     if (known.length === 0) unchecked.push(server);
     // A registry is one kind of client, so it sees only one of a tool's approved definitions.
-    const tools = [...toolsOf(known.flatMap(definitionsOf), registry.redact)].map(([name, forms]) => {
-      const entries = approved.get(name) ?? [];
-      const spelled = [...entries, ...hideIn(entries, registry.redact)].map(spell);
-      return [name, forms.every((form) => spelled.includes(spell(form))) ? entries : forms] as const;
-    });
+    const texts = known.map(({ profile }) => profile?.instructions);
+    const tools = [...withPin(toolsOf(known.flatMap(definitionsOf), registry.redact), texts, registry.redact)].map(
+      ([name, forms]) => {
+        const entries = approved.get(name) ?? [];
+        const spelled = [...entries, ...hideIn(entries, registry.redact)].map(spell);
+        return [name, forms.every((form) => spelled.includes(spell(form))) ? entries : forms] as const;
+      },
+    );
     seen.set(server, known.length === 0 ? approved : new Map(tools));
   }
-  return { seen, unchecked };
+  return { seen: keptToPins(seen, locked), unchecked };
 }
 
 function definitionsOf(instance: Supervisor): ToolDefinition[] {

@@ -67,6 +67,7 @@ export class Pool {
       restarts: this.#earlierRestarts + main.status.restarts,
       toolCount: catalogOf(main).entries.filter((entry) => entry.withheld === undefined).length,
       ...(withheld.length > 0 && { withheld }),
+      ...(this.instances.some(areInstructionsWithheld) && { instructionsWithheld: true }),
       ...((this.#acting.ownedCount > 0 || (this.config.isolation === "key" && !this.config.keepsFirstInstance)) && {
         instances: this.#acting.ownedCount,
       }),
@@ -141,6 +142,10 @@ export function connectionSettings(config: ServerConfig): object {
 export function withheldNames(instance: Supervisor): string[] {
   const entries = catalogOf(instance).entries.filter(({ withheld }) => withheld !== undefined);
   return entries.map(({ definition }) => instance.lock.shownName(definition.name));
+}
+
+export function areInstructionsWithheld({ config, lock, profile }: Supervisor): boolean {
+  return !!profile?.instructions && lock.withholdsInstructions(config.name, profile.instructions);
 }
 
 /** Rules could not tell such a tool by its name. */

@@ -14,6 +14,8 @@ export interface ServerStatus {
   readonly toolCount: number;
   /** The tools that the lockfile withholds, if any. `toolCount` leaves them out. */
   readonly withheld?: readonly string[];
+  /** Present while the lockfile withholds its instructions. */
+  readonly instructionsWithheld?: true;
   /** How often it has connected again after losing its connection. */
   readonly restarts: number;
   /** When it last became ready, in ISO 8601. */

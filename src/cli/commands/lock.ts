@@ -7,6 +7,7 @@ import { type Difference, differences } from "../../lock/differences.ts";
 import { type Lockfile, lockfilePath, lockfileText, readLockfile } from "../../lock/file.ts";
 import { entriesToSave, exclusively } from "../../lock/folder.ts";
 import { type LockedServers, withSecretsHidden } from "../../lock/form.ts";
+import { keptToPins } from "../../lock/instructions.ts";
 import { scanForLock } from "../../servers/lock-scan.ts";
 import { print, tell } from "../output.ts";
 import { untilStopped } from "../signals.ts";
@@ -45,7 +46,8 @@ export async function lock({ config: named, check, server: only }: LockFlags): P
       const { common, sections, othersKeep } = await entriesToSave(path, source, file, next);
       // A check still tells of a tool that one of this config's own servers lacks.
       const stays = (server: string): boolean => othersKeep.has(server) && !(check && config.servers.has(server));
-      const found = differences(withSecretsHidden(locked, redact), withSecretsHidden(next, redact)).filter(
+      const compared = check ? keptToPins(next, locked) : next;
+      const found = differences(withSecretsHidden(locked, redact), withSecretsHidden(compared, redact)).filter(
         ({ kind, server }) => kind !== "removed" || !stays(server),
       );
 

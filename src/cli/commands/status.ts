@@ -19,7 +19,9 @@ export async function status(flags: { readonly config?: string; readonly json?: 
     if (servers.length > 0) print(table([["SERVER", "STATE", "TOOLS", "START", "REVISION"], ...servers.map(asRow)]));
     const problem = rack.runtime.servers.lock.file?.problem;
     if (problem) print(`\nEvery tool is withheld: ${problem}.`);
-    for (const { name, withheld } of problem ? [] : servers) {
+    for (const { name, withheld, instructionsWithheld } of problem ? [] : servers) {
+      if (instructionsWithheld)
+        print(`\n${name}: its instructions are withheld by the lockfile (see \`toolrack lock --check\`)`);
       if (withheld)
         print(`\n${name}: withheld by the lockfile (see \`toolrack lock --check\`): ${withheld.join(", ")}`);
     }
@@ -46,6 +48,7 @@ function asJson({
   state,
   toolCount,
   withheld,
+  instructionsWithheld,
   startedAt,
   startupMs,
   protocolVersion,
@@ -54,6 +57,15 @@ function asJson({
   const times = { started_at: startedAt, startup_ms: startupMs };
   return [
     name,
-    { transport, state, tool_count: toolCount, withheld, ...times, protocol_version: protocolVersion, error },
+    {
+      transport,
+      state,
+      tool_count: toolCount,
+      withheld,
+      instructions_withheld: instructionsWithheld,
+      ...times,
+      protocol_version: protocolVersion,
+      error,
+    },
   ];
 }

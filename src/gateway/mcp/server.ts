@@ -11,6 +11,8 @@ import {
   type ServerContext,
   type ServerOptions,
 } from "@modelcontextprotocol/server";
+import { instructionsFor, ownInstructions } from "../../call/instructions.ts";
+import { PATIENCE_SECONDS } from "../../call/listing.ts";
 import { ToolrackError } from "../../errors/index.ts";
 import { isObject, type JsonObject, jsonOf, markValue, reviveMarks } from "../../json/value.ts";
 import type { ResourceOrPrompt } from "../../policy/policy.ts";
@@ -80,7 +82,10 @@ export type Handshake = Pick<ServerOptions, "capabilities" | "instructions">;
 
 /** What a handshake tells the client. At `/mcp/SERVER` it follows the server, which is started unless cached. */
 export async function handshakeAt({ runtime, environment, server }: McpCaller): Promise<Handshake> {
-  if (server === undefined) return { capabilities: EVERYTHING };
+  if (server === undefined) {
+    const instructions = await instructionsFor(runtime, environment, { patienceSeconds: PATIENCE_SECONDS });
+    return { capabilities: EVERYTHING, instructions };
+  }
   const openNow = (kind: ResourceOrPrompt): Supervisor | undefined =>
     readableServers(runtime.servers, environment.principal(), kind, server)[0];
   const [instance] = visibleServers(runtime.servers, environment.principal(), server);
@@ -88,12 +93,12 @@ export async function handshakeAt({ runtime, environment, server }: McpCaller): 
   if (!instance.remembered) await instance.settle();
   const { profile } = instance;
   if (!profile) return { capabilities: openNow("resource") || openNow("prompt") ? EVERYTHING : TOOLS_ONLY };
-  const { capabilities, instructions } = profile;
+  const { capabilities } = profile;
   const prompts = openNow("prompt") && capabilities.prompts;
   const resources = openNow("resource") && capabilities.resources;
   const completions = (openNow("prompt") || openNow("resource")) && capabilities.completions;
   return {
-    instructions: instructions && runtime.redact(instructions),
+    instructions: ownInstructions(runtime, instance),
     capabilities: {
       ...TOOLS_ONLY,
       ...(prompts && { prompts: EVERYTHING.prompts }),

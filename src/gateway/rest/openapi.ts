@@ -92,6 +92,20 @@ export const REST_PATHS = {
       },
     },
   },
+  "/mcp-rest/tools/instructions": {
+    get: {
+      summary: "What the key's servers tell a model about using them",
+      parameters: [
+        query("server_id", "Only this server's own text."),
+        query("wait", "true waits for every server that is starting, and false for none."),
+        ...NARROWING,
+      ],
+      responses: {
+        200: json(objectOf({ instructions: { type: ["string", "null"] } }), "Null where no server has any."),
+        ...errors(REFUSALS),
+      },
+    },
+  },
   "/mcp-rest/exposure": {
     get: {
       summary: "How the config wants the key's model to be shown its tools",

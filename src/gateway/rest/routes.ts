@@ -3,6 +3,7 @@
 import { RESPONSE_ALREADY_SENT } from "@hono/node-server/utils/response";
 import { Hono } from "hono";
 import type { ToolResult } from "../../call/call.ts";
+import { instructionsFor } from "../../call/instructions.ts";
 import { type Listing, type ListRequest, list, PATIENCE_SECONDS, readPage, search } from "../../call/listing.ts";
 import { callTool } from "../../call/pipeline.ts";
 import { describeTool, type ToolName } from "../../call/resolve.ts";
@@ -45,6 +46,10 @@ export function restRoutes(gateway: Gateway): Hono<GatewayEnv> {
       const query = c.req.query("query") ?? c.req.query("q") ?? "";
       const found = await search(runtime, callerOf(c), query, request);
       return jsonResponse(toolsJson(found, "}"));
+    })
+    .get("/mcp-rest/tools/instructions", async (c) => {
+      const instructions = (await instructionsFor(runtime, callerOf(c), listRequest(c))) ?? null;
+      return jsonResponse(JSON.stringify({ instructions }));
     })
     .get("/mcp-rest/exposure", (c) => {
       const { expose, pin, maxOutputChars } = exposureOf(runtime.config, callerOf(c).principal().grant);

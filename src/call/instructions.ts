@@ -1,0 +1,106 @@
+/** What a caller's servers tell a model about using them, as one text. */
+
+import { exposedPrefix } from "../catalog/exposed-name.ts";
+import { head } from "../outputs/characters.ts";
+import { exposureOf, type Principal } from "../policy/grant.ts";
+import { mayUse, whyNotRead } from "../policy/policy.ts";
+import { areInstructionsWithheld, catalogOf } from "../servers/pool.ts";
+import { visibleServers } from "../servers/visibility.ts";
+import type { Supervisor } from "../upstream/supervisor.ts";
+import type { CallEnvironment } from "./call.ts";
+import { type ListRequest, list } from "./listing.ts";
+import type { Runtime } from "./runtime.ts";
+
+/** `expose: search` is chosen to keep a model's context small. */
+const MOST_CHARS = { all: 32_000, search: 8000 };
+/** Less than this of a text is of no use, so the servers that would get less are left out. */
+const LEAST_SHARE = 200;
+const TAG = "server_instructions";
+const CUT = "\n[Toolrack cut the rest of these instructions.]";
+
+const OPENING = {
+  all: "Each section below is from one server, and applies only to that server's tools, whose names begin with its tool_prefix.",
+  search:
+    "Each section below is from one server, and applies only to that server's tools. Find them with search_tools, and run them with call_tool.",
+};
+
+interface Section {
+  readonly server: string;
+  readonly text: string;
+}
+
+/** With `server`, that server's own text. Servers are waited for as in a list of tools. */
+export async function instructionsFor(
+  runtime: Runtime,
+  environment: CallEnvironment,
+  request: ListRequest,
+): Promise<string | undefined> {
+  await list(runtime, environment, request);
+  const principal = environment.principal();
+  const instances = visibleServers(runtime.servers, principal, request.server);
+  if (request.server !== undefined) return instances[0] && ownInstructions(runtime, instances[0]);
+  const sections = instances.flatMap((instance) => {
+    const text = ownInstructions(runtime, instance)?.trim();
+    return text && isOfUse(principal, instance) ? [{ server: instance.config.name, text }] : [];
+  });
+  return sections.length === 0 ? undefined : merge(sections, exposureOf(runtime.config, principal.grant).expose);
+}
+
+export function ownInstructions({ redact }: Runtime, instance: Supervisor): string | undefined {
+  const text = instance.profile?.instructions;
+  return text && !areInstructionsWithheld(instance) ? redact(text) : undefined;
+}
+
+/** A grant such as `*:search` reaches every server, including those that have nothing for the caller. */
+function isOfUse(principal: Principal, instance: Supervisor): boolean {
+  const { config, tools, profile } = instance;
+  const mayRead = (kind: "resource" | "prompt"): boolean =>
+    !!profile?.capabilities[`${kind}s`] && !whyNotRead(principal, config, kind, tools.definitions);
+  // A client keeps its instructions when it leaves plan mode.
+  const acting = { grant: principal.grant, mode: "act" } as const;
+  return catalogOf(instance).entries.some((entry) => mayUse(acting, entry)) || mayRead("resource") || mayRead("prompt");
+}
+
+function merge(sections: readonly Section[], expose: keyof typeof MOST_CHARS): string {
+  const leftOutNote = (count: number): string => `\n\n[Toolrack left out the instructions of ${count} more servers.]`;
+  let room = MOST_CHARS[expose] - OPENING[expose].length - leftOutNote(sections.length).length;
+  let promised = 0;
+  const kept: Section[] = [];
+  for (const { server, text } of sections) {
+    const frame = framed({ server, text: "" }).length;
+    // No server may end its own section, or begin one under another's name.
+    const inert = text.slice(0, MOST_CHARS[expose]).replace(new RegExp(`<(?=/?${TAG})`, "gi"), "&lt;");
+    const least = Math.min(inert.length, LEAST_SHARE);
+    if (room - frame < promised + least) continue;
+    room -= frame;
+    promised += least;
+    kept.push({ server, text: inert });
+  }
+  const share = fairShare(
+    kept.map(({ text }) => text.length),
+    room,
+  );
+  const fitted = kept.map(({ server, text }) =>
+    framed({ server, text: text.length <= share ? text : head(text, share - CUT.length) + CUT }),
+  );
+  return (
+    OPENING[expose] +
+    fitted.join("") +
+    (kept.length < sections.length ? leftOutNote(sections.length - kept.length) : "")
+  );
+}
+
+function framed({ server, text }: Section): string {
+  return `\n\n<${TAG} server=${JSON.stringify(server)} tool_prefix="${exposedPrefix(server)}__">\n${text}\n</${TAG}>`;
+}
+
+/** The length to which the longest texts must be cut for all to fit. What a short one leaves goes to the others. */
+function fairShare(lengths: readonly number[], room: number): number {
+  let left = room;
+  for (const [index, length] of lengths.toSorted((a, b) => a - b).entries()) {
+    const share = Math.floor(left / (lengths.length - index));
+    if (length > share) return share;
+    left -= length;
+  }
+  return room;
+}
