@@ -55,7 +55,7 @@ const AWKWARD = {
   keywordsAsNames: [
     object({ const: TEXT, $ref: TEXT, type: { type: "array" } }),
     { const: "a", $ref: "b" },
-    { $ref: 1 },
+    { const: 1 },
   ],
   sloppy: [
     object({ a: { type: "str", required: true }, b: { $ref: "#/gone" } }, { required: ["c", "c"] }),
@@ -88,7 +88,11 @@ const VIEWS = {
   },
 };
 
-const PNG = { type: "image", mimeType: "image/png", data: "iVBORw0KGgo=" };
+const PNG = {
+  type: "image",
+  mimeType: "image/png",
+  data: "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg==",
+};
 const PNG_URL = `data:image/png;base64,${PNG.data}`;
 const replying = (result) => ({ name: "p__reply", args: { result } });
 
@@ -233,11 +237,11 @@ it.each([
     { content: [{ type: "audio", mimeType: "audio/wav", data: "AAAA" }] },
     "[audio (audio/wav, 3 bytes) cannot be shown",
   ],
-  [{ content: [{ ...PNG, mimeType: "image/svg+xml" }] }, "[image (image/svg+xml, 8 bytes) cannot be shown"],
+  [{ content: [{ ...PNG, mimeType: "image/svg+xml" }] }, "[image (image/svg+xml, 70 bytes) cannot be shown"],
   [{ content: [{ type: "resource", resource: { uri: "a://b", text: "hi" } }] }, "[a://b]\nhi"],
   [{ content: [{ type: "resource_link", uri: "a://b", name: "b" }] }, "[link to b: a://b]"],
-])("turns the result %j into text", (result, text) => {
-  expect(textOf(partsOf(result))).toContain(text);
+])("turns the result %j into text", async (result, text) => {
+  expect(textOf(await partsOf(result))).toContain(text);
 });
 
 describe("schemas", () => {

@@ -1,9 +1,13 @@
 import { type JSONSchema7, jsonSchema, type Tool } from "ai";
+import aiPackage from "ai/package.json" with { type: "json" };
 import type { View } from "../rack/types.ts";
-import { imagesOf, type Part, textOf } from "./content.ts";
+import { type ImagePart, imagesOf, type Part, textOf } from "./content.ts";
 import { type FrameworkOptions, type FrameworkTool, frameworkTools } from "./tools.ts";
 
 export type { FrameworkOptions, Part };
+
+type ModelOutput = Awaited<ReturnType<NonNullable<Tool["toModelOutput"]>>>;
+type ContentItem = Extract<ModelOutput, { type: "content" }>["value"][number];
 
 /** A view's tools as the `tools` of `generateText`, `streamText` or an agent. */
 export async function aiSdkTools(
@@ -28,10 +32,16 @@ function aiSdkTool({ description, schema, run }: FrameworkTool): Tool<unknown, P
     },
     toModelOutput({ output }) {
       if (imagesOf(output).length === 0) return { type: "text", value: textOf(output) };
-      const value = output.map((part) =>
-        part.type === "text" ? part : { type: "image-data" as const, data: part.data, mediaType: part.mimeType },
-      );
+      const value = output.map((part) => (part.type === "text" ? part : imageItem(part)));
       return { type: "content", value };
     },
   };
+}
+
+/** Version 7 warns of `image-data`, and version 6 does not know `file`, so neither's types have both forms. */
+function imageItem({ data, mimeType: mediaType }: ImagePart): ContentItem {
+  const item: object = aiPackage.version.startsWith("6.")
+    ? { type: "image-data", data, mediaType }
+    : { type: "file", data: { type: "data", data }, mediaType };
+  return item as ContentItem;
 }

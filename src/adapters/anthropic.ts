@@ -1,6 +1,7 @@
 import type { InputSchema } from "../catalog/definition.ts";
 import type { View } from "../rack/types.ts";
-import { type ImageType, type Part, partsOf, splitImages } from "./content.ts";
+import { type Part, splitImages } from "./content.ts";
+import type { ImageType } from "./images.ts";
 import { descriptionOf, schemaFor } from "./schema/providers.ts";
 import { type Answered, type ProviderTools, providerTools, type WireFormat } from "./tools.ts";
 
@@ -39,6 +40,7 @@ export interface AnthropicReply {
 }
 
 const MESSAGES: WireFormat<AnthropicTool, AnthropicOutput, AnthropicReply> = {
+  provider: "anthropic",
   define: (tools) =>
     tools.map((tool) => ({
       name: tool.name,
@@ -61,10 +63,9 @@ export function anthropicTools(view: View): Promise<ProviderTools<AnthropicTool,
   return providerTools(view, MESSAGES);
 }
 
-function answerTo({ id, name, result }: Answered<string>): { block: ResultBlock; following: Part[] } {
-  const parts = partsOf(result);
+function answerTo({ id, name, parts, isError }: Answered<string>): { block: ResultBlock; following: Part[] } {
   const block = { type: "tool_result", tool_use_id: id } as const;
-  if (!result.isError) return { block: { ...block, content: parts.map(blockOf) }, following: [] };
+  if (!isError) return { block: { ...block, content: parts.map(blockOf) }, following: [] };
   // A result with `is_error` may hold text alone.
   const { text, following } = splitImages(name, parts);
   return { block: { ...block, content: [{ type: "text", text }], is_error: true }, following };

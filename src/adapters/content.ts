@@ -1,12 +1,8 @@
 import type { ToolResult } from "../call/call.ts";
 import { stringifyJson } from "../json/value.ts";
-
-/** What OpenAI and Anthropic take. An image of another type would fail the whole model request. */
-export const IMAGE_TYPES = ["image/png", "image/jpeg", "image/gif", "image/webp"] as const;
-/** Gemini takes no GIF, so these are also the types that every provider takes. */
-export const GEMINI_IMAGE_TYPES = IMAGE_TYPES.filter((type) => type !== "image/gif");
-
-export type ImageType = (typeof IMAGE_TYPES)[number];
+import { unsaidData } from "../outputs/structured.ts";
+import { checkImage, type ImageType } from "./images.ts";
+import type { Provider } from "./schema/providers.ts";
 
 export interface TextPart {
   readonly type: "text";
@@ -23,21 +19,21 @@ export interface ImagePart {
 export type Part = TextPart | ImagePart;
 type Block = ToolResult["content"][number];
 
-/** A result as text and images alone. There is at least one part, and no text is blank, which Anthropic refuses. */
-export function partsOf(result: ToolResult, imageTypes: readonly ImageType[] = IMAGE_TYPES): Part[] {
+/**
+ * A result as text, and as the images that `provider` takes: none, if there is no provider. There is at least one
+ * part, and no text is blank, which Anthropic refuses.
+ */
+export async function partsOf(result: ToolResult, provider?: Provider): Promise<Part[]> {
   const blocks = result.content.map(wellFormed).filter((block) => block.type !== "text" || block.text.trim() !== "");
-  const parts = blocks.map((block) => partOf(block, imageTypes));
-  // A server that sends both repeats the structured content in its text.
-  if (result.structuredContent !== undefined && !blocks.some(({ type }) => type === "text")) {
-    parts.unshift(says(stringifyJson(result.structuredContent)));
-  }
+  const parts = await Promise.all(blocks.map((block) => partOf(block, provider)));
+  const data = unsaidData(result);
+  if (data !== undefined) parts.push(says(stringifyJson(data)));
   return parts.length > 0 ? parts : [says(result.isError ? "The tool failed and gave no reason." : "(no output)")];
 }
 
 /** For an API that has no flag for a failed call. */
-export function partsWithError(result: ToolResult): Part[] {
-  const parts = partsOf(result);
-  if (!result.isError) return parts;
+export function partsWithError({ parts, isError }: { parts: Part[]; isError: boolean }): Part[] {
+  if (!isError) return parts;
   const [first, ...rest] = parts;
   return first?.type === "text" ? [says(`Error: ${first.text}`), ...rest] : [says("Error:"), ...parts];
 }
@@ -70,11 +66,18 @@ function wellFormed(block: Block): Block {
   return typeof payload === "string" && typeof mimeType === "string" ? block : says(stringifyJson(block));
 }
 
-function partOf(block: Block, imageTypes: readonly ImageType[]): Part {
-  const binary = (label: string, data: string, given = "unknown type"): Part => {
-    const mimeType = imageTypes.find((type) => type === given.toLowerCase().replace("/jpg", "/jpeg"));
-    if (mimeType && data !== "") return { type: "image", mimeType, data };
-    return says(`[${label} (${given}, ${Buffer.byteLength(data, "base64")} bytes) cannot be shown to this model]`);
+async function partOf(block: Block, provider: Provider | undefined): Promise<Part> {
+  const binary = async (label: string, data: string, given = "unknown type"): Promise<Part> => {
+    const bytes = Buffer.from(data.replace(/^data:[^,]*,/, ""), "base64");
+    const note = `${label} (${given}, ${bytes.length} bytes) cannot be shown to this model`;
+    if (!provider || !(block.type === "image" || /^image\//i.test(given))) return says(`[${note}]`);
+    const image = await checkImage(bytes, provider);
+    if ("cause" in image)
+      return says(
+        `[${note}: ${image.cause}. The tool has run. To see an image, ask it for a smaller one or another format.]`,
+      );
+    // Providers refuse base64 with line breaks, with no padding or in the alphabet for URLs.
+    return { type: "image", mimeType: image.mimeType, data: bytes.toString("base64") };
   };
   switch (block.type) {
     case "text":

@@ -1,10 +1,12 @@
 import type { InputSchema, ToolDefinition } from "../catalog/definition.ts";
 import type { View } from "../rack/types.ts";
-import { GEMINI_IMAGE_TYPES, type Part, partsOf, splitImages } from "./content.ts";
+import { type Part, splitImages } from "./content.ts";
 import { descriptionOf, schemaFor } from "./schema/providers.ts";
-import { type Answered, type ProviderTools, providerTools, type WireFormat } from "./tools.ts";
+import { type Answered, type ProviderTools, providerTools, requireAtMost, type WireFormat } from "./tools.ts";
 
 export type { ProviderTools };
+
+const MAX_TOOLS = 512;
 
 interface Declaration {
   name: string;
@@ -39,7 +41,11 @@ export interface GeminiReply {
 }
 
 const GENERATE_CONTENT: WireFormat<GeminiTool, GeminiOutput, GeminiReply, string | undefined> = {
-  define: (tools) => (tools.length === 0 ? [] : [{ functionDeclarations: tools.map(declarationOf) }]),
+  provider: "gemini",
+  define(tools) {
+    requireAtMost(MAX_TOOLS, tools, "Gemini");
+    return tools.length === 0 ? [] : [{ functionDeclarations: tools.map(declarationOf) }];
+  },
   callsIn: ({ candidates }) =>
     (candidates?.[0]?.content?.parts ?? []).flatMap(({ functionCall: call }) =>
       call ? [{ id: call.id, name: call.name ?? "", args: call.args }] : [],
@@ -65,9 +71,9 @@ function declarationOf(tool: ToolDefinition): Declaration {
   };
 }
 
-function answerTo({ id, name, result }: Answered<string | undefined>): { part: GeminiPart; following: Part[] } {
-  const { text, following } = splitImages(name, partsOf(result, GEMINI_IMAGE_TYPES));
-  const response = result.isError ? { error: text } : { output: text };
+function answerTo({ id, name, parts, isError }: Answered<string | undefined>): { part: GeminiPart; following: Part[] } {
+  const { text, following } = splitImages(name, parts);
+  const response = isError ? { error: text } : { output: text };
   return { part: { functionResponse: { ...(id !== undefined && { id }), name, response } }, following };
 }
 

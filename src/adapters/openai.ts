@@ -1,9 +1,8 @@
 import type { InputSchema, ToolDefinition } from "../catalog/definition.ts";
-import { ToolrackError } from "../errors/index.ts";
 import type { View } from "../rack/types.ts";
 import { dataUrlOf, imagesOf, type Part, partsWithError, splitImages, textOf } from "./content.ts";
 import { descriptionOf, schemaFor } from "./schema/providers.ts";
-import { type ProviderTools, providerTools, type WireFormat } from "./tools.ts";
+import { type ProviderTools, providerTools, requireAtMost, type WireFormat } from "./tools.ts";
 
 export type { ProviderTools };
 
@@ -55,13 +54,14 @@ export interface ResponsesReply {
 }
 
 const CHAT: WireFormat<ChatTool, ChatOutput, ChatReply> = {
+  provider: "openai",
   define: (tools) => functionsOf(tools).map((definition) => ({ type: "function", function: definition })),
   callsIn: ({ tool_calls }) =>
     (tool_calls ?? []).flatMap(({ id, function: call }) =>
       call ? [{ id, name: call.name, args: call.arguments }] : [],
     ),
   reply(calls) {
-    const split = calls.map(({ id, name, result }) => ({ id, ...splitImages(name, partsWithError(result)) }));
+    const split = calls.map((call) => ({ id: call.id, ...splitImages(call.name, partsWithError(call)) }));
     const replies = split.map(({ id, text }): ChatReply => ({ role: "tool", tool_call_id: id, content: text }));
     // No other message may come between those of one turn's calls.
     const content = split.flatMap(({ following }) => following.map(chatPart));
@@ -70,6 +70,7 @@ const CHAT: WireFormat<ChatTool, ChatOutput, ChatReply> = {
 };
 
 const RESPONSES: WireFormat<ResponsesTool, ResponsesOutput, ResponsesReply> = {
+  provider: "openai",
   // Left to itself, Responses tries strict mode, in which every optional argument is required.
   define: (tools) => functionsOf(tools).map((definition) => ({ type: "function", ...definition, strict: false })),
   callsIn: ({ output }) =>
@@ -77,10 +78,10 @@ const RESPONSES: WireFormat<ResponsesTool, ResponsesOutput, ResponsesReply> = {
       .filter((item): item is FunctionCall => item.type === "function_call")
       .map((call) => ({ id: call.call_id, name: call.name, args: call.arguments })),
   reply: (calls) =>
-    calls.map(({ id, result }) => {
-      const parts = partsWithError(result);
+    calls.map((call) => {
+      const parts = partsWithError(call);
       const output = imagesOf(parts).length === 0 ? textOf(parts) : parts.map(responsesPart);
-      return { type: "function_call_output", call_id: id, output };
+      return { type: "function_call_output", call_id: call.id, output };
     }),
 };
 
@@ -97,13 +98,7 @@ export function openaiResponsesTools(
 }
 
 function functionsOf(tools: readonly ToolDefinition[]): FunctionDefinition[] {
-  if (tools.length > MAX_TOOLS) {
-    throw new ToolrackError(
-      "too_large",
-      `This view has ${tools.length} tools, and OpenAI takes at most ${MAX_TOOLS}. ` +
-        'Give its agent "expose: search", or fewer tools or pins.',
-    );
-  }
+  requireAtMost(MAX_TOOLS, tools, "OpenAI");
   return tools.map((tool) => ({
     name: tool.name,
     description: descriptionOf(tool),

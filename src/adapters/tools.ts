@@ -3,10 +3,11 @@ import { errorResult } from "../call/fixed-tools.ts";
 import type { InputSchema, ToolDefinition } from "../catalog/definition.ts";
 import { messageOf, ToolrackError } from "../errors/index.ts";
 import { parseJson } from "../json/value.ts";
-import { type Toolbox, toolboxOf } from "../rack/toolbox.ts";
+import type { Toolbox } from "../rack/toolbox.ts";
 import type { CallOptions, View } from "../rack/types.ts";
-import { GEMINI_IMAGE_TYPES, type Part, partsOf } from "./content.ts";
-import { descriptionOf, schemaFor } from "./schema/providers.ts";
+import { type Part, partsOf } from "./content.ts";
+import { renamingToolbox } from "./renaming-toolbox.ts";
+import { descriptionOf, type Provider, schemaFor } from "./schema/providers.ts";
 
 /** A view's tools for a loop that talks to one model API. */
 export interface ProviderTools<Definition, Output, Reply> {
@@ -29,11 +30,13 @@ export interface ModelCall<Id> {
 }
 
 export interface Answered<Id> extends ModelCall<Id> {
-  readonly result: ToolResult;
+  readonly parts: Part[];
+  readonly isError: boolean;
 }
 
 /** How one API writes tools, calls and results. */
 export interface WireFormat<Definition, Output, Reply, Id = string> {
+  readonly provider: Provider;
   define(tools: readonly ToolDefinition[]): Definition[];
   callsIn(output: Output): ModelCall<Id>[];
   reply(calls: readonly Answered<Id>[]): Reply[];
@@ -43,7 +46,7 @@ export async function providerTools<Definition, Output, Reply, Id>(
   view: View,
   format: WireFormat<Definition, Output, Reply, Id>,
 ): Promise<ProviderTools<Definition, Output, Reply>> {
-  const toolbox = toolboxOf(view);
+  const toolbox = renamingToolbox(view, format.provider);
   let definitions = format.define(await toolbox.definitions());
   return {
     get definitions() {
@@ -54,14 +57,23 @@ export async function providerTools<Definition, Output, Reply, Id>(
       return definitions;
     },
     async run(output, options) {
-      const answer = async (call: ModelCall<Id>): Promise<Answered<Id>> => ({
-        ...call,
-        result: await callFromModel(toolbox, call.name, call.args, options),
-      });
+      const answer = async (call: ModelCall<Id>): Promise<Answered<Id>> => {
+        const result = await callFromModel(toolbox, call.name, call.args, options);
+        return { ...call, parts: await partsOf(result, format.provider), isError: result.isError === true };
+      };
       const answered = await Promise.all(format.callsIn(output).map(answer));
       return answered.length === 0 ? [] : format.reply(answered);
     },
   };
+}
+
+export function requireAtMost(most: number, tools: readonly ToolDefinition[], maker: string): void {
+  if (tools.length <= most) return;
+  throw new ToolrackError(
+    "too_large",
+    `This view has ${tools.length} tools, and ${maker} takes at most ${most}. ` +
+      'Give its agent "expose: search", or fewer tools or pins.',
+  );
 }
 
 /** Arguments as a model wrote them. Models write nothing at all for a tool that takes none. */
@@ -109,7 +121,7 @@ export interface FrameworkTool {
 }
 
 export async function frameworkTools(view: View, { images = true }: FrameworkOptions = {}): Promise<FrameworkTool[]> {
-  const toolbox = toolboxOf(view);
+  const toolbox = renamingToolbox(view, "portable");
   return (await toolbox.definitions()).map((definition) => ({
     name: definition.name,
     description: descriptionOf(definition),
@@ -117,7 +129,7 @@ export async function frameworkTools(view: View, { images = true }: FrameworkOpt
     async run(args, signal) {
       const result = await toolbox.call(definition.name, args, { signal });
       // A framework carries an error as text alone.
-      return { result, parts: partsOf(result, images && !result.isError ? GEMINI_IMAGE_TYPES : []) };
+      return { result, parts: await partsOf(result, images && !result.isError ? "portable" : undefined) };
     },
   }));
 }

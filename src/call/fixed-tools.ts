@@ -11,7 +11,7 @@ import { READ_TOOL } from "../outputs/note.ts";
 import { type Exposure, exposureOf } from "../policy/grant.ts";
 import { type Call, refusal, type ToolResult } from "./call.ts";
 import { PATIENCE_SECONDS, readPage, search } from "./listing.ts";
-import { describeTool, readName, type ToolName } from "./resolve.ts";
+import { describeTool, readName } from "./resolve.ts";
 import { verdictOn } from "./verdict.ts";
 
 const SUMMARY_CHARS = 200;
@@ -138,7 +138,7 @@ export function takeFixedTool(call: Call): void {
 }
 
 /** A model that has met `fs__read_file`, pinned or in its prompt, writes that in place of the id. */
-export function toolMeant(written: string): ToolName {
+export function toolMeant(written: string): string | { readonly exposed: string } {
   return !written.includes(":") && prefixOf(written) !== written ? { exposed: written } : written;
 }
 

@@ -3,6 +3,7 @@ import { isObject, type JsonObject, stringifyJson } from "../json/value.ts";
 import { head } from "./characters.ts";
 import { CUT_KEY, type Cut, noteOn, type Reader } from "./note.ts";
 import { newOutputId, type OutputStore } from "./store.ts";
+import { unsaidData } from "./structured.ts";
 
 /** The text of a text block, or of a resource. A host reads a `ui://` resource and no model does, so it has none. */
 function textIn(block: unknown): string | undefined {
@@ -22,15 +23,18 @@ export async function cutResult(
   const texts = result.content.flatMap((block) => textIn(block) ?? []);
   const structuredText = structuredContent === undefined ? "" : stringifyJson(structuredContent, 2);
   const whole = texts.length > 0 ? texts.join("\n") : structuredText;
-  const dropsStructured = structuredText.length > limit;
-  if (whole.length <= limit && !dropsStructured) return result;
+  // A reader of text is given the data too, so the two share the limit. The text gives up at most half of it.
+  const isCrowded = texts.length > 0 && !fitTogether(result, whole, structuredText, limit);
+  const dropsStructured = structuredText.length > (isCrowded ? limit / 2 : limit);
+  const room = isCrowded && !dropsStructured ? limit - structuredText.length : limit;
+  if (whole.length <= room && !dropsStructured) return result;
 
   const keep = async (text: string): Promise<string> => {
     const id = newOutputId();
     await outputs.save(id, text);
     return id;
   };
-  const shown = head(whole, limit);
+  const shown = head(whole, room);
   const cut: Cut = {
     ...(shown !== whole && { text: { id: await keep(whole), shown: shown.length, total: whole.length } }),
     ...(dropsStructured && texts.length > 0 && { structured: await keep(structuredText) }),
@@ -42,6 +46,14 @@ export async function cutResult(
     content: [...content, { type: "text", text: noteOn(cut, reader) }],
     _meta: { ...result._meta, [CUT_KEY]: cut },
   };
+}
+
+/** Data that the text repeats counts once. */
+function fitTogether(result: CallToolResult, text: string, data: string, limit: number): boolean {
+  if (text.length + data.length <= limit) return true;
+  if (text.length > limit || data.length > limit) return false;
+  const unsaid = unsaidData(result);
+  return unsaid === undefined || text.length + stringifyJson(unsaid, 2).length <= limit;
 }
 
 export async function cutResource(

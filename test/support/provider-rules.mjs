@@ -37,6 +37,16 @@ const COMMON = {
 };
 const arrayWithoutItems = anywhere((schema) => is(schema, "array") && (!schema.items || Array.isArray(schema.items)));
 
+const namesOf = ({ properties }) => Object.keys(properties ?? {});
+
+/** Each is refused by an engine that the provider was seen to use. A token is an escape, or else one character. */
+const foreignPattern = anywhere(({ pattern, patternProperties }) =>
+  [pattern ?? [], Object.keys(patternProperties ?? {})].flat().some((one) => {
+    const tokens = String(one).match(/\\u\{|\\.|\(\?[^:]|./gs) ?? [];
+    return tokens.some((token) => /^(?:\(\?|\\u\{|\\[pPkhzG1-9])/.test(token));
+  }),
+);
+
 export const RULES = {
   openai: {
     ...COMMON,
@@ -44,11 +54,13 @@ export const RULES = {
     "root is no plain object": atRoot("anyOf", "oneOf", "allOf", "enum", "not"),
     "object without properties": anywhere((schema) => is(schema, "object") && !schema.properties),
     "array without items": arrayWithoutItems,
+    "pattern of another dialect": foreignPattern,
   },
   anthropic: {
     ...COMMON,
     name: nameIsNot(/^[\w-]{1,128}$/),
     "root is no plain object": atRoot("anyOf", "oneOf", "allOf"),
+    "argument name": ({ schema }) => namesOf(schema).some((name) => !/^[a-zA-Z0-9_.-]{1,64}$/.test(name)),
     "not draft 2020-12": ({ schema }) => !isDraft2020(schema),
   },
   gemini: {
@@ -56,6 +68,8 @@ export const RULES = {
     name: nameIsNot(/^[A-Za-z_][\w.-]{0,63}$/),
     "root is no plain object": atRoot(),
     "array without items": arrayWithoutItems,
+    "pattern of another dialect": foreignPattern,
+    "argument name": anywhere((schema) => namesOf(schema).some((name) => !/^[a-zA-Z_][a-zA-Z0-9_]{0,63}$/.test(name))),
     "keyword beside $ref": anywhere((schema) => schema.$ref && Object.keys(schema).some((key) => key[0] !== "$")),
     "required name is undeclared": anywhere(
       ({ required, properties }) =>

@@ -1,4 +1,3 @@
-import { unlessThrown } from "../../errors/index.ts";
 import { isObject, type JsonObject } from "../../json/value.ts";
 
 /** The keywords that hold schemas: one, a list, or one for each name. Whatever else a schema holds is data. */
@@ -37,6 +36,11 @@ export function mapSchemas(schema: JsonObject, change: (schema: JsonObject) => J
   return change(mapChildren(schema, (child) => mapSchemas(child, change)));
 }
 
+/** A copy whose description ends with a line for the model. */
+export function withRemark(schema: JsonObject, remark: string): JsonObject {
+  return { ...schema, description: schema.description ? `${schema.description}\n${remark}` : remark };
+}
+
 // Any draft of JSON Schema, and what servers write in the belief that it is one, as valid draft 2020-12.
 type Test = (value: unknown) => boolean;
 
@@ -45,7 +49,6 @@ const BOUNDS = { minimum: "exclusiveMinimum", maximum: "exclusiveMaximum" };
 
 const isText: Test = (value) => typeof value === "string";
 const isFilledList: Test = (value) => Array.isArray(value) && value.length > 0;
-const isPattern: Test = (value) => typeof value === "string" && unlessThrown(() => new RegExp(value)) !== undefined;
 const isNames: Test = (value) => Array.isArray(value) && value.every(isText);
 
 /** A keyword that is not here, or whose value fails its test, is left out. That only widens what a model may try. */
@@ -53,7 +56,7 @@ const KEYWORDS: readonly [keywords: readonly string[], fits: Test][] = [
   [HOLDS_ONE, (value) => isObject(value) || typeof value === "boolean"],
   [[...HOLDS_LIST, "enum"], isFilledList],
   [HOLDS_NAMED.filter((keyword) => keyword !== "$defs"), isObject],
-  [["$ref", "title", "description", "format", "contentEncoding", "contentMediaType"], isText],
+  [["$ref", "title", "description", "format", "pattern", "contentEncoding", "contentMediaType"], isText],
   [["type", "const", "default"], (value) => value !== undefined],
   [Object.entries(BOUNDS).flat(), Number.isFinite],
   [["multipleOf"], (value) => Number.isFinite(value) && Number(value) > 0],
@@ -65,7 +68,6 @@ const KEYWORDS: readonly [keywords: readonly string[], fits: Test][] = [
   [["examples"], Array.isArray],
   [["required"], isNames],
   [["dependentRequired"], (value) => isObject(value) && Object.values(value).every(isNames)],
-  [["pattern"], isPattern],
 ];
 const FITS = new Map(KEYWORDS.flatMap(([keywords, fits]) => keywords.map((keyword) => [keyword, fits] as const)));
 

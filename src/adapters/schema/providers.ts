@@ -1,21 +1,44 @@
 import type { InputSchema, ToolDefinition } from "../../catalog/definition.ts";
 import type { JsonObject } from "../../json/value.ts";
 import { inCurrentDraft, mapSchemas } from "./draft.ts";
+import { type NameRule, type Renaming, renamingOf } from "./names.ts";
+import { isPattern, isPlainPattern, withPatternsTold } from "./patterns.ts";
 import { flattenRoot, gatherReferences, inlineReferences } from "./references.ts";
 
-const PROVIDERS = {
-  openai: forOpenai,
-  anthropic: forAnthropic,
-  gemini: forGemini,
-  /** For a framework, which does not say what model it will ask. Gemini's form meets the others' rules too. */
-  portable: forGemini,
-};
+export type Provider = "openai" | "anthropic" | "gemini" | "portable";
 
-type Provider = keyof typeof PROVIDERS;
+interface Form {
+  /** Starts from the common form. */
+  mend(schema: JsonObject): JsonObject;
+  readonly names?: NameRule;
+}
+
+const GEMINI: Form = { mend: forGemini, names: { allowed: /^[A-Za-z_]\w{0,63}$/, isNested: true } };
+
+const PROVIDERS: Record<Provider, Form> = {
+  openai: { mend: forOpenai },
+  anthropic: { mend: forAnthropic, names: { allowed: /^[\w.-]{1,64}$/, isNested: false } },
+  gemini: GEMINI,
+  /** For a framework, which does not say what model it will ask. Gemini's form meets the others' rules too. */
+  portable: GEMINI,
+};
 
 /** A copy that the provider accepts. It may allow more than the original, against which calls are still checked. */
 export function schemaFor(provider: Provider, inputSchema: InputSchema): InputSchema {
-  return PROVIDERS[provider](structuredClone(inputSchema)) as InputSchema;
+  const { mend, names } = PROVIDERS[provider];
+  const common = commonForm(structuredClone(inputSchema));
+  const renaming = names && renamingOf(common, names);
+  return (renaming ? renaming.inSchema(mend(common)) : mend(common)) as InputSchema;
+}
+
+export function renamesArguments(provider: Provider): boolean {
+  return PROVIDERS[provider].names !== undefined;
+}
+
+/** The renaming that `schemaFor` applies, if it applies one. */
+export function renamingFor(provider: Provider, inputSchema: InputSchema): Renaming | undefined {
+  const { names } = PROVIDERS[provider];
+  return names && renamingOf(commonForm(inputSchema), names);
 }
 
 /** Never empty, which Bedrock refuses. */
@@ -23,13 +46,17 @@ export function descriptionOf({ description, title, name }: ToolDefinition): str
   return description?.trim() || title?.trim() || name;
 }
 
-/** Valid draft 2020-12, with no combinator at the root. The other providers' forms start from this one. */
-function forAnthropic(schema: JsonObject): JsonObject {
+/** Valid draft 2020-12, with no combinator at the root. Each provider's form starts from this one. */
+export function commonForm(schema: JsonObject): JsonObject {
   return flattenRoot(gatherReferences(schema, inCurrentDraft));
 }
 
+function forAnthropic(schema: JsonObject): JsonObject {
+  return withPatternsTold(schema, isPattern);
+}
+
 function forOpenai(schema: JsonObject): JsonObject {
-  return mapSchemas(forAnthropic(schema), withMembers);
+  return mapSchemas(withPatternsTold(schema, isPlainPattern), withMembers);
 }
 
 /** Every object has `properties`, and every array a schema in `items`. */
@@ -50,7 +77,8 @@ function withMembers(given: JsonObject): JsonObject {
 
 /** For `parametersJsonSchema`. Gemini's response schemas limit recursion and `$ref`'s neighbours, so none is sent. */
 function forGemini(schema: JsonObject): JsonObject {
-  return mapSchemas(inlineReferences(forAnthropic(schema)), (one) => withMembers(withDeclaredNames(withEnum(one))));
+  const inlined = withPatternsTold(inlineReferences(schema), isPlainPattern);
+  return mapSchemas(inlined, (one) => withMembers(withDeclaredNames(withEnum(one))));
 }
 
 function withEnum({ const: only, ...schema }: JsonObject): JsonObject {

@@ -1,9 +1,11 @@
 import { mkdtempSync, rmdirSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { imageTypeOf } from "../../adapters/images.ts";
 import type { ToolResult } from "../../call/call.ts";
 import { messageOf, unlessThrown } from "../../errors/index.ts";
 import { isObject, type JsonObject, stringifyJson } from "../../json/value.ts";
+import { unsaidData } from "../../outputs/structured.ts";
 
 interface ResultText {
   readonly text: string;
@@ -11,17 +13,18 @@ interface ResultText {
   readonly saved: readonly string[];
 }
 
-export async function resultText({ content, structuredContent }: ToolResult): Promise<ResultText> {
+export async function resultText(result: ToolResult): Promise<ResultText> {
   const texts: string[] = [];
   const saved: string[] = [];
   let folder: string | undefined;
-  for (const block of content as unknown[]) {
+  for (const block of result.content as unknown[]) {
     const part: JsonObject = isObject(block) ? (isObject(block.resource) ? block.resource : block) : {};
     const base64 = part.data ?? part.blob;
     if (typeof part.text === "string") texts.push(part.text);
     else if (typeof base64 === "string") {
-      const type = typeof part.mimeType === "string" ? part.mimeType : "application/octet-stream";
+      const label = typeof part.mimeType === "string" ? part.mimeType : "application/octet-stream";
       const bytes = Buffer.from(base64, "base64");
+      const type = (label.startsWith("image/") && (await imageTypeOf(bytes))) || label;
       let path: string | undefined;
       try {
         const { extension } = await import("mime-types");
@@ -43,6 +46,7 @@ export async function resultText({ content, structuredContent }: ToolResult): Pr
   }
   // This removes only a folder in which nothing could be saved.
   unlessThrown(() => folder && rmdirSync(folder));
-  if (texts.length === 0 && structuredContent !== undefined) texts.push(stringifyJson(structuredContent, 2));
+  const data = unsaidData(result);
+  if (data !== undefined) texts.push(stringifyJson(data, 2));
   return { text: texts.join("\n"), saved };
 }

@@ -24,7 +24,9 @@ export async function call(name: string, words: readonly string[], flags: CallFl
 
     const cut = cutOf(result);
     const { text, saved } = await resultText(cut ? { ...result, content: result.content.slice(0, -1) } : result);
-    const parts = [forStdout(text), cut?.text && noteOn({ text: cut.text }, reader), ...saved.map(visible)];
+    // Text that is whole may be only a summary of the data that was left out.
+    const note = cut && noteOn(cut.text ? { text: cut.text } : cut, reader);
+    const parts = [forStdout(text), note, ...saved.map(visible)];
     deliver(parts.map((part) => (!part || part.endsWith("\n") ? part : `${part}\n`)).join(""));
   });
 }
