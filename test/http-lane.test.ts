@@ -30,7 +30,7 @@ const ANSWERS = [
   ["an event of many lines", stream((id) => event(`\ndata\ndata:"id":\nid: 1\n: hi\ndata: ${id},${RESULT}`)), "ok"],
   ["a string across two lines", stream((id) => event(`"id":${id},"result":{"a":"\ndata: "}`)), "connection_lost"],
   ["an answer to another request", stream((id) => event(`"id":${id + 1},${RESULT}`)), "connection_lost"],
-  ["a streamed error with no id", stream(() => event('"error":{"code":-32000,"message":"no"}')), "connection_lost"],
+  ["a streamed error with no id", stream(() => event('"error":{"code":-32000,"message":"no"}')), "server_error"],
   ["a streamed error", stream((id) => event(failure(id))), "server_error"],
   ["an event of another type", stream((id) => `event: other\n${event(`"id":${id},${RESULT}`)}`), "connection_lost"],
   ["a stream that ends early", stream(progress), "connection_lost"],

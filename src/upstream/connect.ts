@@ -45,9 +45,15 @@ export async function connect<T>(
     return attempt("stdio", () => new StdioLink(server, context));
   }
   const { HttpLink, suggestsSse } = await import("./http/transport.ts");
-  const over = (kind: "http" | "sse") => attempt(kind, () => new HttpLink(server, kind, context));
+  let latest: InstanceType<typeof HttpLink> | undefined;
+  const over = (kind: "http" | "sse") =>
+    attempt(kind, () => {
+      latest = new HttpLink(server, kind, context);
+      return latest;
+    });
   return over(server.transport).catch((first: Error) => {
     if (server.transportNamed || !suggestsSse(first.cause)) throw first;
-    return over("sse").catch(() => Promise.reject(first));
+    // A server that has named its message address speaks HTTP+SSE, so that failure is the one that matters.
+    return over("sse").catch((second: Error) => Promise.reject(latest?.isStarted ? second : first));
   });
 }

@@ -33,6 +33,10 @@ export abstract class Link {
   onstale?: (cause: string) => void;
   endedBecause: string | undefined;
   loginNeeded: LoginNeeded | undefined;
+  /** The wait that the server last asked for, other than of one tool's calls. */
+  pause: Pause | undefined;
+  /** How many notifications and replies were sent. Some servers answer those too, with an error that has no id. */
+  unaskedCount = 0;
   readonly ended: Promise<string>;
   abstract readonly hasPerRequestStream: boolean;
 
@@ -95,6 +99,26 @@ export class NotDelivered extends Error {
   constructor(message: string, { sessionExpired }: { sessionExpired: boolean }) {
     super(message);
     this.sessionExpired = sessionExpired;
+  }
+}
+
+/** The server turned a request away, and named a time to wait. */
+export class Pause extends Error {
+  readonly mayHaveRun: boolean;
+  readonly #endsAt: number;
+
+  constructor(refusal: string, ms: number, mayHaveRun: boolean) {
+    super(refusal);
+    this.mayHaveRun = mayHaveRun;
+    this.#endsAt = performance.now() + ms;
+  }
+
+  get msLeft(): number {
+    return Math.max(0, this.#endsAt - performance.now());
+  }
+
+  get advice(): string {
+    return `${this.message}; it asks for a wait, so try again in ${Math.ceil(this.msLeft / 1000)} s`;
   }
 }
 

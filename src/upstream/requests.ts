@@ -33,6 +33,10 @@ export class ServerError extends ToolrackError {
 
 interface Pending {
   readonly options: RequestOptions;
+  /** The link's `unaskedCount` when this was sent. */
+  readonly unaskedBefore: number;
+  /** An error with no id that came meanwhile, and may have been meant for it. */
+  stray: Error | undefined;
   settle(outcome: JsonObject | Error): void;
 }
 
@@ -48,6 +52,8 @@ export class Requests {
   readonly #callers: Callers;
   readonly #explain: (error: unknown) => string;
   #nextId = FIRST_ID;
+  /** How many of the link's notifications and replies the server is past, since it has answered a later request. */
+  #unaskedPassed = 0;
 
   constructor(link: Link, explain: (error: unknown) => string) {
     this.#link = link;
@@ -90,10 +96,14 @@ export class Requests {
         settle(error);
       };
       const onAbort = (): void => cancel(new ToolrackError("aborted", "aborted by the caller"));
-      const onLate = (): void => cancel(new ToolrackError("timeout", `timed out after ${timeoutSeconds} s`));
+      const onLate = (): void => {
+        const stray = this.#pending.get(id)?.stray;
+        const hint = stray ? `; meanwhile, naming no request, ${this.#explain(stray)}` : "";
+        cancel(new ToolrackError("timeout", `timed out after ${timeoutSeconds} s${hint}`));
+      };
       const deadline = setTimeout(onLate, timeoutSeconds * 1000);
       signal?.addEventListener("abort", onAbort);
-      this.#pending.set(id, { options, settle });
+      this.#pending.set(id, { options, unaskedBefore: this.#link.unaskedCount, stray: undefined, settle });
 
       const onRequestStreamEnd = (): void => {
         if (this.#pending.get(id)) settle(new ToolrackError("connection_lost", "the stream ended with no answer"));
@@ -126,9 +136,21 @@ export class Requests {
       return true;
     }
     const id = Number(message.id);
-    if (!(id >= FIRST_ID)) return false;
-    this.#pending.get(id)?.settle(outcomeOf(message));
+    if (!(id >= FIRST_ID)) return (message.id ?? null) === null && this.#takeStray(outcomeOf(message));
+    const pending = this.#pending.get(id);
+    if (pending && pending.unaskedBefore > this.#unaskedPassed) this.#unaskedPassed = pending.unaskedBefore;
+    pending?.settle(outcomeOf(message));
     return true;
+  }
+
+  /** An error with no id ends a request only where nothing else that was sent can be meant. */
+  #takeStray(error: JsonObject | Error): boolean {
+    if (!(error instanceof ServerError) || this.#link.hasPerRequestStream) return false;
+    const suspects = this.#pending.values();
+    if (this.#unaskedPassed < this.#link.unaskedCount) this.#unaskedPassed += 1;
+    else if (suspects.length === 1) suspects[0]?.settle(error);
+    for (const suspect of suspects) suspect.stray = error;
+    return suspects.length > 0;
   }
 
   failAll(error: Error): void {

@@ -6,7 +6,7 @@ import type { Lock } from "../lock/file.ts";
 import { withFields } from "../log/logger.ts";
 import { type ConnectContext, connect } from "./connect.ts";
 import type { Connection } from "./connection.ts";
-import type { Link, LoginNeeded } from "./link.ts";
+import type { Link, LoginNeeded, Pause } from "./link.ts";
 import type { ServerState, ServerStatus } from "./status.ts";
 import {
   NO_TOOLS,
@@ -69,6 +69,7 @@ export class Supervisor {
   #attempt: { done: Promise<void>; stop: AbortController } | undefined;
   #retry: { timer: NodeJS.Timeout; dueAt: number } | undefined;
   #loginNeeded: LoginNeeded | undefined;
+  #pause: Pause | undefined;
   /** In a row. Each doubles the back-off. */
   #failures = 0;
   /** For a lazy server, which has no `#retry` timer. */
@@ -130,6 +131,7 @@ export class Supervisor {
 
   get status(): ServerStatus {
     const { protocolVersion, link } = this.connection ?? {};
+    const error = this.#error !== undefined && this.#pause?.msLeft ? this.#pause.advice : this.#error;
     return {
       name: this.config.name,
       transport: this.config.transport,
@@ -139,7 +141,7 @@ export class Supervisor {
       ...this.#lastStart,
       ...(protocolVersion !== undefined && { protocolVersion }),
       ...(link?.pid !== undefined && { pid: link.pid }),
-      ...(this.#error !== undefined && { error: this.#error }),
+      ...(error !== undefined && { error }),
     };
   }
 
@@ -223,6 +225,8 @@ export class Supervisor {
     this.#loginNeeded = undefined;
     try {
       if (this.config.unresolved.length > 0) throw new Error(this.config.unresolved.join("; "));
+      // A call or a reload may end Toolrack's own back-off, but not a wait that the server asked for.
+      if (this.#pause?.msLeft) throw new Error(this.#pause.advice);
       // The last process may hold a port or a lock that the next one needs.
       if (this.config.transport === "stdio") await Promise.all([...this.#links].map((link) => link.close()));
       const onNotification = (method: string, params: JsonObject): void => {
@@ -241,6 +245,7 @@ export class Supervisor {
       if (this.isLazy) await this.#tools.remember(connection, prepared);
       if (this.state !== "closed") this.#adopt(connection, prepared, began);
     } catch (error) {
+      if (lastLink) this.#pause = lastLink.pause;
       if (this.state !== "closed") this.#fail(this.#context.redact(messageOf(error)));
       this.#loginNeeded = lastLink?.loginNeeded;
       if (this.#loginNeeded && !this.isLazy) void this.#awaitLogin(this.#loginNeeded);
@@ -277,6 +282,7 @@ export class Supervisor {
       if (this.state === "closed") return;
       if (performance.now() - readyAt > STABLE_MS) this.#failures = 0;
       this.#wasLost = true;
+      this.#pause = connection.link.pause;
       this.#context.log.warn({ cause }, `lost MCP server; restarting${this.isLazy ? " at its next call" : ""}`);
       this.#retryLater();
       this.#enter(this.isLazy ? "idle" : "restarting", cause);
@@ -306,7 +312,8 @@ export class Supervisor {
   }
 
   #retryLater(): void {
-    const pauseMs = Math.min(FIRST_BACKOFF_MS * 2 ** this.#failures++, LONGEST_BACKOFF_MS);
+    const backoffMs = Math.min(FIRST_BACKOFF_MS * 2 ** this.#failures++, LONGEST_BACKOFF_MS);
+    const pauseMs = Math.max(backoffMs, Math.ceil(this.#pause?.msLeft ?? 0));
     const dueAt = performance.now() + pauseMs;
     if (this.isLazy) this.#backoffEndsAt = dueAt;
     else this.#retry = { timer: setTimeout(() => this.#connect(), pauseMs).unref(), dueAt };

@@ -11,6 +11,8 @@ import {
   UNCOUNTED_BYTES,
 } from "../lines.ts";
 import { LARGE_CHUNK_BYTES, PRICE, Throttle } from "../throttle.ts";
+import { mendedMessage } from "./envelope.ts";
+import type { Answer } from "./exchange.ts";
 
 const [CR, LF] = [0x0d, 0x0a];
 /** A stream may open with a byte order mark. */
@@ -21,13 +23,17 @@ const FREE_LINES = 10;
 const OPENS_AS_JSON = /^\s*[[{]/;
 
 /** Whole lines, in bounded memory. Each event's data is on one line, and marked. Unknown fields are left out. */
-export async function* markedEvents(body: AsyncIterable<Buffer>, throttle = new Throttle()): AsyncGenerator<string> {
+export async function* markedEvents(
+  body: AsyncIterable<Buffer>,
+  throttle = new Throttle(),
+  answer?: Answer,
+): AsyncGenerator<string> {
   let [ready, events, lineCount] = ["", 0, 0];
   const data = new EventData();
   const endEvent = (): void => {
     const whole = data.take();
     if (whole !== undefined && ++events > FREE_EVENTS) throttle.charge(PRICE.message);
-    ready += whole === undefined ? "\n" : `data: ${forParser(whole)}\n\n`;
+    ready += whole === undefined ? "\n" : `data: ${forParser(whole, answer)}\n\n`;
   };
   const lines = new LineSplitter(MAX_MESSAGE_BYTES, (line) => {
     if (++lineCount > FREE_LINES) throttle.charge(PRICE.line);
@@ -59,10 +65,11 @@ export async function* markedEvents(body: AsyncIterable<Buffer>, throttle = new 
   }
 }
 
-function forParser(data: string | LongLine): string {
+function forParser(data: string | LongLine, answer: Answer | undefined): string {
   if (!isParseable(data)) return JSON.stringify(refusalFor(data)) ?? "";
   // The endpoint of HTTP+SSE is a URL, which may end in a long number.
-  return OPENS_AS_JSON.test(data) ? markText(data) : data;
+  if (!OPENS_AS_JSON.test(data)) return data;
+  return answer ? mendedMessage(markText(data), answer) : markText(data);
 }
 
 /** A line of an event stream may end in CR, LF or both, and a chunk may end between the two. */

@@ -7,14 +7,18 @@ import type { Dispatcher } from "undici";
 import { ToolrackError } from "../../errors/index.ts";
 import { isCrowded } from "../../json/crowded.ts";
 import { markText, unmarkText } from "../../json/value.ts";
-import { createRedactor } from "../../log/redact.ts";
 import { arriving, CONGESTED, MAX_MESSAGE_BYTES, OVERCROWDED, OVERSIZE, UNCOUNTED_BYTES } from "../lines.ts";
 import { CLIENT_INFO } from "../link.ts";
 import { Throttle } from "../throttle.ts";
 import type { Signal } from "../wait.ts";
+import { mendedMessage, redactorFor } from "./envelope.ts";
 import { markedEvents } from "./events.ts";
 
 const COMPRESSED = /\b(?:gzip|deflate|br|zstd|compress)\b/i;
+const [JSON_TYPE, STREAM_TYPE] = ["application/json", "text/event-stream"];
+const OPEN_BRACE = 0x7b;
+/** A body that is blank for longer is taken to be what its label says. */
+const MOST_BYTES_TO_TELL = 1024;
 
 export interface Outgoing {
   readonly method: string;
@@ -73,6 +77,8 @@ class Receiver implements Dispatcher.DispatchHandler {
   #status = 0;
   #headers: IncomingHeaders = {};
   #events: Readable | undefined;
+  /** Until the body's opening shows its form. Servers label JSON as a stream, a stream as JSON, and either as nothing. */
+  #isUntold = false;
   #request: Dispatcher.DispatchController | undefined;
 
   constructor(sent: Outgoing, throttle: Throttle, resolve: (answer: Answer) => void, reject: (error: Error) => void) {
@@ -95,14 +101,34 @@ class Receiver implements Dispatcher.DispatchHandler {
     }
     this.#status = status;
     this.#headers = headers;
-    if (status !== 200 || !/^text\/event-stream\s*(;|$)/i.test(String(headers["content-type"]))) return;
+    this.#isUntold = status === 200;
+    // The stream of notifications may be quiet from its start.
+    if (this.#isUntold && this.#sent.method === "GET" && this.#isLabelledStream) this.#take(request, STREAM_TYPE);
+  }
+
+  get #isLabelledStream(): boolean {
+    return /^text\/event-stream\s*(;|$)/i.test(String(this.#headers["content-type"]));
+  }
+
+  /** Reads the body as this type, or else as it is labelled. */
+  #take(request: Dispatcher.DispatchController, found?: string): void {
+    const type = found ?? (this.#isLabelledStream ? STREAM_TYPE : undefined);
+    this.#isUntold = false;
+    if (type && this.#headers["content-type"] !== type) this.#headers = { ...this.#headers, "content-type": type };
+    if (type !== STREAM_TYPE) return;
     // Its reader learns of a failure by reading, and may not have begun yet.
     this.#events = new Readable({ read: () => request.resume() }).on("error", () => {});
     this.#events.on("close", () => this.#events?.readableEnded || this.#abort());
+    for (const chunk of this.#chunks.splice(0)) this.#events.push(chunk);
     this.#answer(this.#events);
   }
 
   onResponseData(request: Dispatcher.DispatchController, chunk: Buffer): void {
+    if (this.#isUntold) {
+      const opening = this.#bytes === 0 ? chunk : Buffer.concat([...this.#chunks, chunk]);
+      const type = typeShownBy(opening);
+      if (type || opening.length >= MOST_BYTES_TO_TELL) this.#take(request, type);
+    }
     if (this.#events) {
       if (!this.#events.push(chunk)) request.pause();
       return;
@@ -115,7 +141,8 @@ class Receiver implements Dispatcher.DispatchHandler {
     }
   }
 
-  onResponseEnd(): void {
+  onResponseEnd(request: Dispatcher.DispatchController): void {
+    if (this.#isUntold) this.#take(request);
     this.#sent.signal?.removeEventListener("abort", this.#abort);
     if (this.#events) {
       this.#events.push(null);
@@ -159,6 +186,14 @@ class Receiver implements Dispatcher.DispatchHandler {
   };
 }
 
+function typeShownBy(opening: Buffer): string | undefined {
+  if (opening[0] === OPEN_BRACE) return JSON_TYPE;
+  // Trimming takes a byte order mark too.
+  const text = opening.toString("utf8", 0, MOST_BYTES_TO_TELL).trimStart();
+  if (/^(data|event|id|retry)?:/.test(text)) return STREAM_TYPE;
+  return /^(\[\s*)?\{/.test(text) ? JSON_TYPE : undefined;
+}
+
 const BODILESS = new Set([204, 205, 304]);
 
 /** The `fetch` under the SDK. It carries large integers past the SDK's own JSON handling. */
@@ -177,15 +212,13 @@ export function fetchOver(exchange: HttpSend): FetchLike {
 }
 
 function responseOf(answer: Answer): Response {
-  const { status, body, sent } = answer;
+  const { status, body } = answer;
   const init = { status, headers: headersOf(answer) };
   if (typeof body !== "string") {
-    const events = Readable.from(markedEvents(body, answer.throttle), { objectMode: false });
+    const events = Readable.from(markedEvents(body, answer.throttle, answer), { objectMode: false });
     return new Response(Readable.toWeb(events) as ReadableStream, init);
   }
   if (BODILESS.has(status)) return new Response(null, init);
-  if (status < 300) return new Response(markText(body), init);
-  // An error may quote the header made of a URL's credentials, a spelling that the config never held.
-  const redact = createRedactor(sent.headers.authorization?.split(" ").slice(1) ?? []);
-  return new Response(redact(body), init);
+  if (status >= 300) return new Response(redactorFor(answer)(body), init);
+  return new Response(mendedMessage(markText(body), answer), init);
 }

@@ -96,7 +96,7 @@ export class Lane {
   }
 
   /** Of a stream that ends unanswered, the SDK gets what it needs to resume it. */
-  async #takeEvents({ throttle }: Answer, events: Readable, call: JSONRPCRequest): Promise<Readable | undefined> {
+  async #takeEvents(answer: Answer, events: Readable, call: JSONRPCRequest): Promise<Readable | undefined> {
     const resume = { id: "", retry: "" };
     let isAnswered = false;
     let lingering: NodeJS.Timeout | undefined;
@@ -116,7 +116,7 @@ export class Lane {
       },
     });
     try {
-      for await (const lines of markedEvents(events, throttle)) parser.feed(lines);
+      for await (const lines of markedEvents(events, answer.throttle, answer)) parser.feed(lines);
     } catch {
       // A stream that breaks is resumed, or given up, like one that ends.
     }

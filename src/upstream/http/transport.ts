@@ -13,12 +13,13 @@ import {
 import type { RemoteServer } from "../../config/model.ts";
 import { messageOf } from "../../errors/index.ts";
 import { markValue, reviveMarks } from "../../json/value.ts";
-import { Link, type LinkContext, NotDelivered, type SendOptions } from "../link.ts";
+import { Link, type LinkContext, NotDelivered, Pause, type SendOptions } from "../link.ts";
 import { Account, usesOAuth } from "../oauth/account.ts";
 import { Bearer } from "../oauth/bearer.ts";
 import { asAbortSignal } from "../wait.ts";
 import { fetchOver, type HttpSend, introduce, sendOver } from "./exchange.ts";
 import { Lane } from "./lane.ts";
+import { Manners } from "./manners.ts";
 import { createDispatcher, explainNetworkError } from "./network.ts";
 
 const GOODBYE_MS = 1000;
@@ -32,17 +33,26 @@ const RESUMING = {
 };
 
 const MOST_REPLIES = 256;
+const SESSION_EXPIRED = "the session expired";
+const SESSION_UNKNOWN =
+  "it does not know the session that it has just opened; if it has several replicas, their balancer must keep a session on one";
 
 /** One of the SDK's two HTTP transports, with its failures sorted into "never ran" and "may have run". */
 export class HttpLink extends Link {
   readonly hasPerRequestStream: boolean;
+  /** Over HTTP+SSE, once the server has named its message address. */
+  isStarted = false;
 
   readonly #dispatcher = createDispatcher();
   readonly #inner: Transport;
   readonly #lane: Lane | undefined;
   #loginCommand: string | undefined;
   #bearer: Bearer | undefined;
-  #started = false;
+  /** By `subjectOf` a request, since a limit on one tool must not stop the others. */
+  readonly #pauses = new Map<string, Pause>();
+  /** Whether the server has taken any message in its session. Before that, a 404 is no expiry. */
+  #hasSessionWorked = false;
+  #messageAddress: URL | undefined;
   #replies = 0;
   #revision: string | undefined;
 
@@ -51,10 +61,17 @@ export class HttpLink extends Link {
     const { log } = context;
     const { url, headers } = withCredentialsInHeader(server);
     introduce(headers);
-    const network = this.#sendFor(server, context);
+    const network = this.#sendFor(server, kind, context);
     const hasLane = kind === "http" && process.env.TOOLRACK_FAST_LANE !== "0";
     this.#lane = hasLane ? new Lane(url, headers, network, (message) => this.deliver(message)) : undefined;
-    const options = { fetch: fetchOver(this.#lane?.exchange ?? network), requestInit: { headers } };
+    const notingAddress: HttpSend = (to, outgoing) => {
+      if (outgoing.method === "POST") this.#messageAddress = to;
+      return network(to, outgoing);
+    };
+    const options = {
+      fetch: fetchOver(kind === "sse" ? notingAddress : (this.#lane?.exchange ?? network)),
+      requestInit: { headers },
+    };
     this.hasPerRequestStream = kind === "http";
     this.#inner =
       kind === "http"
@@ -64,14 +81,14 @@ export class HttpLink extends Link {
     this.#inner.onerror = (error) => {
       log.debug({ cause: this.explain(error) }, "transport error");
       // An HTTP+SSE session is its stream: the SDK would reopen it and carry on with no handshake.
-      if (error instanceof SseError && this.#started) void this.close("the event stream ended");
+      if (error instanceof SseError && this.isStarted) void this.close("the event stream ended");
       else if (error.message.startsWith("Maximum reconnection attempts")) this.onstale?.("the event stream ended");
     };
   }
 
   override async start(): Promise<void> {
     await this.#inner.start();
-    this.#started = true;
+    this.isStarted = true;
   }
 
   override setProtocolVersion(version: string): void {
@@ -81,24 +98,31 @@ export class HttpLink extends Link {
 
   async send(message: JSONRPCMessage, options?: SendOptions): Promise<void> {
     const hadSession = this.#inner.sessionId !== undefined || !this.hasPerRequestStream;
+    if (!("method" in message && "id" in message)) this.unaskedCount += 1;
+    else if (this.#pauses.size > 0) this.#refuseDuringPause(message);
     try {
-      if (!("method" in message)) return await this.#reply(message);
-      if (!this.#lane || !this.#revision || !Lane.takes(message)) return await this.#sendWithSdk(message, options);
-      const session = { id: this.#inner.sessionId, revision: this.#revision };
-      await this.#lane.send(message, options, session, this.#sendWithSdk);
+      if (!("method" in message)) await this.#reply(message);
+      else if (!this.#lane || !this.#revision || !Lane.takes(message)) await this.#sendWithSdk(message, options);
+      else {
+        const session = { id: this.#inner.sessionId, revision: this.#revision };
+        await this.#lane.send(message, options, session, this.#sendWithSdk);
+      }
+      this.#hasSessionWorked ||= hadSession;
     } catch (error) {
       if (error instanceof NotDelivered) throw error;
+      if (error instanceof Pause) throw this.#beginPause(message, error);
       const refusal = refusalIn(error);
-      const sessionExpired = hadSession && refusal !== undefined && saysSessionExpired(refusal);
+      const sessionExpired = hadSession && refusal?.status === 404;
+      if (sessionExpired && !this.#hasSessionWorked) throw new Error(this.#whyNoSession());
       const { text, neverConnected } = explainNetworkError(error);
       if (sessionExpired || neverConnected) {
-        const cause = sessionExpired ? "the session expired" : text;
+        const cause = sessionExpired ? SESSION_EXPIRED : text;
         this.onstale?.(cause);
         throw new NotDelivered(cause, { sessionExpired });
       }
       // Revision 2026-07-28 gives protocol errors an HTTP status, such as 404 for an unknown method.
       const answer = this.#revision && refusal && refusal.status !== 401 ? rpcErrorIn(refusal.body) : undefined;
-      if (!answer || !("id" in message) || answer.id !== message.id) throw error;
+      if (!answer || !("id" in message) || String(answer.id) !== String(message.id)) throw unreadable(error) ?? error;
       this.deliver(answer);
     }
   }
@@ -108,6 +132,26 @@ export class HttpLink extends Link {
     if (!refusal) return explainNetworkError(error).text;
     const mayLogIn = refusal.status === 401 && this.#loginCommand !== undefined;
     return `${explainRefusal(refusal)}${mayLogIn ? `, or run \`${this.#loginCommand}\`` : ""}`;
+  }
+
+  #refuseDuringPause(request: JSONRPCMessage): void {
+    const subject = subjectOf(request);
+    const pause = this.#pauses.get(subject);
+    if (pause?.msLeft) throw new NotDelivered(pause.advice, { sessionExpired: false });
+    this.#pauses.delete(subject);
+  }
+
+  #beginPause(message: JSONRPCMessage, pause: Pause): Error {
+    this.#pauses.set(subjectOf(message), pause);
+    if (!Lane.takes(message)) this.pause = pause;
+    return pause.mayHaveRun ? new Error(pause.advice) : new NotDelivered(pause.advice, { sessionExpired: false });
+  }
+
+  #whyNoSession(): string {
+    if (!this.#messageAddress) return SESSION_UNKNOWN;
+    // The query names the session, and a long part of a path may be a key.
+    const address = this.#messageAddress.origin + this.#messageAddress.pathname.replace(/[^/]{20,}/g, "…");
+    return `its message address ${address} answered HTTP 404 Not Found; a proxy in front of it may not pass that path on`;
   }
 
   /** Each reply to a server's request takes a connection, so a server that floods and never answers gets no more. */
@@ -122,8 +166,14 @@ export class HttpLink extends Link {
   readonly #sendWithSdk: Link["send"] = (message, { requestSignal, ...options } = {}) =>
     this.#inner.send(markValue(message), { ...options, requestSignal: requestSignal && asAbortSignal(requestSignal) });
 
-  #sendFor(server: RemoteServer, context: LinkContext): HttpSend {
-    const plain = sendOver(this.#dispatcher);
+  #sendFor(server: RemoteServer, kind: "http" | "sse", context: LinkContext): HttpSend {
+    const { send: plain } = new Manners(sendOver(this.#dispatcher), {
+      isStreamable: kind === "http",
+      onSessionLost: () => this.onstale?.(SESSION_EXPIRED),
+      onStreamPaused: (pause) => {
+        this.pause = pause;
+      },
+    });
     if (!usesOAuth(server)) return plain;
     const account = new Account(server, context);
     const bearer = new Bearer(account, context.redact);
@@ -146,6 +196,18 @@ export class HttpLink extends Link {
     await inner.close();
     await Promise.all([this.#dispatcher.destroy(), this.#bearer?.close()]);
   }
+}
+
+function subjectOf(message: JSONRPCMessage): string {
+  if (Lane.takes(message)) return `tools/call ${message.params?.name}`;
+  return "method" in message ? message.method : "";
+}
+
+/** In place of a parser's quote or a validator's dump. */
+function unreadable(error: unknown): Error | undefined {
+  if (error instanceof SyntaxError) return new Error("its answer is not valid JSON");
+  const isInvalid = error instanceof Error && error.name === "ZodError";
+  return isInvalid ? new Error("its answer is JSON, but no JSON-RPC message") : undefined;
 }
 
 function withCredentialsInHeader(server: RemoteServer): { url: URL; headers: Headers } {
@@ -182,10 +244,6 @@ function explainRefusal({ status, body }: Refusal): string {
   if (status === 401) return `${heading}; check the credentials in the server's "headers" or "url"`;
   const isWorthQuoting = /^\s*[^\s<]/.test(body);
   return isWorthQuoting ? `${heading}: ${rpcErrorIn(body)?.error.message ?? body}` : heading;
-}
-
-function saysSessionExpired({ status, body }: Refusal): boolean {
-  return status === 404 || (status === 400 && /session|not initialized/i.test(body));
 }
 
 /** Whether Streamable HTTP failed in the way that it does at a server of the older HTTP+SSE. */

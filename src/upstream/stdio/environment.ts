@@ -3,7 +3,8 @@ import type { Environment } from "../../config/model.ts";
 const SAFE_ON_UNIX = ["HOME", "LOGNAME", "PATH", "SHELL", "TERM", "USER"];
 const SAFE_ON_WINDOWS = [
   ...["APPDATA", "COMSPEC", "HOMEDRIVE", "HOMEPATH", "LOCALAPPDATA", "PATH", "PATHEXT", "PROCESSOR_ARCHITECTURE"],
-  ...["PROGRAMFILES", "SYSTEMDRIVE", "SYSTEMROOT", "TEMP", "USERNAME", "USERPROFILE"],
+  ...["PROGRAMDATA", "PROGRAMFILES", "PROGRAMFILES(X86)", "PROGRAMW6432", "SYSTEMDRIVE", "SYSTEMROOT", "TEMP"],
+  ...["USERNAME", "USERPROFILE", "WINDIR"],
 ];
 
 /** A child gets the safe variables and its own, and nothing else of the host's. */

@@ -91,6 +91,7 @@ export class StdioLink extends Link {
     if ((this.#child.stdin?.writableLength ?? 0) + this.#outbox.length > MAX_UNREAD_BYTES) {
       throw new NotDelivered("it is not reading the requests already sent to it", { sessionExpired: false });
     }
+    if (!("method" in message && "id" in message)) this.unaskedCount += 1;
     if (this.#outbox === "") setImmediate(() => this.#flush());
     this.#outbox += asLine(stringifyJson(message));
   }
@@ -142,7 +143,8 @@ export class StdioLink extends Link {
     const messages = isParseable(line) ? readMessages(line) : [refusalFor(line) ?? []].flat();
     let isUsed = false;
     for (const message of messages) {
-      if (this.deliver(message)) isUsed = true;
+      // An error with no id may find no request, and is then kept with the server's last output.
+      if (this.deliver(message) && ("method" in message || (message.id ?? null) !== null)) isUsed = true;
       if ("method" in message) throttle.charge(PRICE.message);
     }
     if (!isUsed) this.#note("stdout", line);
