@@ -1,6 +1,7 @@
 /** The stage that runs the user's own steps. They come after the grant and before the rules, so they cannot widen policy. */
 
 import { pathToFileURL } from "node:url";
+import { convertArguments } from "../catalog/arguments.ts";
 import { asSent } from "../catalog/json-arguments.ts";
 import { isPassing } from "../config/files.ts";
 import type { Config, Mode } from "../config/model.ts";
@@ -9,10 +10,12 @@ import type { ErrorCode } from "../errors/index.ts";
 import { messageOf, ToolrackError } from "../errors/index.ts";
 import { isObject, type JsonObject, mapLeaves, nestsDeeperThan } from "../json/value.ts";
 import { createRedactor } from "../log/redact.ts";
+import { withMatches } from "../patterns/pattern.ts";
 import { MAX_MESSAGE_DEPTH } from "../upstream/lines.ts";
 import { Trigger, waitFor } from "../upstream/wait.ts";
 import { type Call, type CallKind, type CallResult, idOf, type Next, serverNameOf } from "./call.ts";
 import { withoutCredentials } from "./shape.ts";
+import { longTurnOf, schemaOf } from "./verdict.ts";
 
 export interface MiddlewareCall {
   readonly kind: CallKind;
@@ -91,8 +94,13 @@ class Chain {
     const { signal } = this.#ended;
     try {
       this.#steps = [...(await loadMiddleware(runtime.config)), ...runtime.middleware];
+      // A step that refuses `force: true` must not be passed by a "true" that is converted after it.
+      const schema = schemaOf(call.target);
+      const convert = (): JsonObject => (schema ? convertArguments(schema, args) : args);
+      const converted = await withMatches(call.principal.outputScope, convert, longTurnOf);
+      const shown = converted === args ? args : frozenCopy(converted, this.#facts.tool);
       this.#startClock();
-      const result = await waitFor(this.#runFrom(0, args), { signal });
+      const result = await waitFor(this.#runFrom(0, shown), { signal });
       call.isAllowed = call.overruled === undefined;
       return result;
     } catch (error) {

@@ -1,7 +1,7 @@
 /** The order of a call's checks, written once. Calls act on the verdict, and `explain` and the console print it. */
 
 import { checkArguments } from "../catalog/arguments.ts";
-import { asServed } from "../catalog/definition.ts";
+import { asServed, type InputSchema } from "../catalog/definition.ts";
 import { asSent } from "../catalog/json-arguments.ts";
 import type { Config, ServerConfig } from "../config/model.ts";
 import { ToolrackError } from "../errors/index.ts";
@@ -37,18 +37,21 @@ export function whyNotAuthorized({ servers }: Runtime, principal: Principal, tar
   return whyNotRead(principal, instance.config, target.kind, instance.tools.definitions);
 }
 
+/** What a call's arguments are checked against. Resources and prompts have no schema. */
+export function schemaOf(target: Target): InputSchema | undefined {
+  if (target.kind === "fixed") return target.tool.definition.inputSchema;
+  return target.kind === "tool" ? asServed(target.entry.definition).inputSchema : undefined;
+}
+
 export function verdictOn(runtime: Runtime, principal: Principal, target: Target, given: unknown): Verdict {
   const unauthorized = whyNotAuthorized(runtime, principal, target);
   if (unauthorized) return { args: given, objection: unauthorized };
 
   const id = idOf(target);
-  const definition =
-    target.kind === "tool" ? target.entry.definition : target.kind === "fixed" ? target.tool.definition : undefined;
+  const schema = schemaOf(target);
   let args: JsonObject;
   try {
-    args = definition
-      ? checkArguments(asServed(definition).inputSchema, given)
-      : inStage([asSent, given], () => asSent(given)).sent;
+    args = schema ? checkArguments(schema, given) : inStage([asSent, given], () => asSent(given)).sent;
   } catch (error) {
     if (!(error instanceof ToolrackError)) throw error;
     return { args: given, objection: deny(error.code, `${id}: ${error.message}`, "the tool's input schema") };

@@ -1,14 +1,15 @@
-import { Ajv, type ErrorObject, type Options } from "ajv";
-import { Ajv2019 } from "ajv/dist/2019.js";
+import type { ErrorObject, Options } from "ajv";
 import { Ajv2020 } from "ajv/dist/2020.js";
-import draft04 from "ajv-draft-04";
-import { didYouMean, messageOf, ToolrackError } from "../errors/index.ts";
+import { didYouMean, ToolrackError } from "../errors/index.ts";
 import { ExactInteger, type JsonObject, mapLeaves, oncePer } from "../json/value.ts";
-import { inStage, Postponed, postponeCheck, schemaPattern } from "../patterns/pattern.ts";
+import { schemaPattern } from "../patterns/dialects.ts";
+import { inStage, Postponed, postponeCheck } from "../patterns/pattern.ts";
 import type { InputSchema } from "./definition.ts";
 import { asSent } from "./json-arguments.ts";
 import { LOOP_REQUIRED } from "./validation/bounds.ts";
-import { type Check, compileInParts, isLarge, TooManyConditions, Uncompilable } from "./validation/parts.ts";
+import { type Conditions, checkable } from "./validation/checkable.ts";
+import { converted } from "./validation/conversion.ts";
+import { type Check, compileInParts, isLarge, Uncompilable } from "./validation/parts.ts";
 import { beginCheck, endCheck } from "./validation/work.ts";
 
 /** Of the undeclared names in a call, how many are tried as a misspelling of a missing one. */
@@ -17,14 +18,6 @@ const NAMES_TRIED = 100;
 const MANY_VALUES = 50_000;
 const LONGEST_PATH = 200;
 const LONGEST_CHOICES = 500;
-
-/** A schema that names no draft is 2020-12 by the specification, and often older in fact. */
-const DRAFTS = [
-  { named: /2020-12/, Validator: Ajv2020 },
-  { named: /2019-09/, Validator: Ajv2019 },
-  { named: /draft-0[67]/, Validator: Ajv },
-  { named: /draft-04/, Validator: draft04.default },
-];
 
 const OPTIONS: Options = {
   strict: false,
@@ -42,19 +35,38 @@ const OPTIONS: Options = {
   code: { optimize: false, regExp: Object.assign(schemaPattern, { code: "schemaPattern" }) },
 };
 
-/** The drafts that a schema may be in, the likeliest first. Each is compiled when those before it have failed. */
-const readingsOf = oncePer((schema: InputSchema) => {
-  const named = DRAFTS.filter((draft) => draft.named.test(String(schema.$schema)));
-  return [...new Set([...named, ...DRAFTS])].map(({ Validator }): Reading => ({ Validator }));
+const readingOf = oncePer((schema: InputSchema): { readonly conditions: Conditions; check?: Check } => {
+  if (isLarge(schema) && postponeCheck("unless in a long turn")) throw new Postponed();
+  return { conditions: checkable(schema) };
 });
-
-interface Reading {
-  readonly Validator: (typeof DRAFTS)[number]["Validator"];
-  check?: Check | Uncompilable;
-}
 
 /** The arguments as they will be sent, or a coded error that lists what is wrong with them. */
 export function checkArguments(schema: InputSchema, args: unknown): JsonObject {
+  let { sent, faults } = checked(schema, args);
+  if (faults.length === 0) return sent;
+  if (faults.some(({ data }) => typeof data === "string" || data === null)) {
+    const mended = convertArguments(schema, sent);
+    if (mended !== sent) ({ sent, faults } = checked(schema, mended));
+    if (faults.length === 0) return sent;
+  }
+  throw new ToolrackError("invalid_arguments", [...new Set(faults.map(describe))].join(" "));
+}
+
+/** Arguments that take too much work to convert stay as they are, for the check to refuse. */
+export function convertArguments(schema: InputSchema, sent: JsonObject): JsonObject {
+  return inStage([converted, schema, sent], () => {
+    const { conditions } = readingOf(schema);
+    beginCheck();
+    try {
+      return converted(conditions, sent);
+    } catch (error) {
+      if (error instanceof ToolrackError || error instanceof RangeError) return sent;
+      throw error;
+    }
+  });
+}
+
+function checked(schema: InputSchema, args: unknown): { sent: JsonObject; faults: readonly ErrorObject[] } {
   const { sent, hasLargeIntegers, values } = inStage([asSent, args], () => asSent(args));
   if (values > MANY_VALUES && postponeCheck("unless in a long turn")) throw new Postponed();
   const rounded = hasLargeIntegers
@@ -62,44 +74,32 @@ export function checkArguments(schema: InputSchema, args: unknown): JsonObject {
         mapLeaves(sent, (leaf) => (leaf instanceof ExactInteger ? Number(leaf.digits) : leaf)),
       )
     : sent;
-  const faults = inStage([schema, rounded], () => faultsOf(schema, rounded));
-  if (faults.length === 0) return sent;
-  throw new ToolrackError("invalid_arguments", [...new Set(faults.map(describe))].join(" "));
+  return { sent, faults: inStage([schema, rounded], () => faultsOf(schema, rounded)) };
 }
 
 function faultsOf(schema: InputSchema, value: unknown): readonly ErrorObject[] {
-  let first: Uncompilable | undefined;
+  const reading = readingOf(schema);
   beginCheck();
-  for (const reading of readingsOf(schema)) {
-    try {
-      reading.check ??= compile(schema, reading);
-      if (!(reading.check instanceof Uncompilable)) return reading.check(value);
-      if (reading.check instanceof TooManyConditions) throw reading.check;
-      first ??= reading.check;
-    } catch (error) {
-      if (error instanceof ToolrackError || error instanceof Postponed) throw error;
-      if (!(error instanceof Uncompilable) || error instanceof TooManyConditions) throw unusable(error);
-      first ??= error;
-    } finally {
-      endCheck();
-    }
+  try {
+    reading.check ??= compile(reading.conditions);
+    return reading.check(value);
+  } catch (error) {
+    // The call has reached a part that is too large to compile, or that refers to itself without end.
+    if (error instanceof Uncompilable || error instanceof RangeError) return [];
+    throw error;
+  } finally {
+    endCheck();
   }
-  throw unusable(first);
 }
 
-function compile(schema: InputSchema, { Validator }: Reading): Check | Uncompilable {
-  const { $schema, $async, ...rest } = schema;
-  if (isLarge(rest) && postponeCheck("unless in a long turn")) throw new Postponed();
+function compile(conditions: Conditions): Check {
+  if (isLarge(conditions) && postponeCheck("unless in a long turn")) throw new Postponed();
   try {
     // An instance for each schema, since an instance keeps all that it has compiled.
-    return compileInParts(new Validator(OPTIONS), rest);
-  } catch (error) {
-    return Uncompilable.from(error);
+    return compileInParts(new Ajv2020(OPTIONS), conditions);
+  } catch {
+    return () => [];
   }
-}
-
-function unusable(error: unknown): ToolrackError {
-  return new ToolrackError("bad_schema", `its input schema cannot be used to check a call: ${messageOf(error)}`);
 }
 
 const namesOf = oncePer((object: JsonObject) => Object.keys(object));

@@ -1,7 +1,7 @@
 import { ToolrackError } from "../errors/index.ts";
 import { ExactInteger, isObject, type JsonObject, nestsDeeperThan } from "../json/value.ts";
 
-const MAX_ARGUMENT_DEPTH = 100;
+export const MAX_ARGUMENT_DEPTH = 100;
 const AS_ASSIGNED = { enumerable: true, writable: true, configurable: true };
 
 /** The arguments as the server will read them, with a `Date` as text and so on. Checks must see exactly that. */

@@ -18,11 +18,14 @@ export function typesOf(schema: unknown, root: JsonObject): Set<string> {
   return new Set(named);
 }
 
-function follow(reference: unknown, root: JsonObject): unknown {
+export function follow(reference: unknown, root: JsonObject): unknown {
   if (typeof reference !== "string" || !reference.startsWith("#/")) return undefined;
   const steps = reference
     .slice(2)
     .split("/")
     .map((step) => step.replaceAll("~1", "/").replaceAll("~0", "~"));
-  return steps.reduce<unknown>((node, step) => (node as JsonObject | undefined)?.[step], root);
+  return steps.reduce<unknown>(
+    (node, step) => (Object.hasOwn(Object(node), step) ? (node as JsonObject)[step] : undefined),
+    root,
+  );
 }

@@ -8,7 +8,6 @@ import { ToolrackError, unlessThrown } from "../errors/index.ts";
 import {
   asRe2Reads,
   compileRe2,
-  isValid,
   mostSteps,
   type Program,
   parse,
@@ -115,12 +114,6 @@ export class Pattern {
     }
     return programs.get(re2)?.test(asRe2Reads(text, flags));
   }
-}
-
-/** A schema's `pattern`. One in another language's syntax, such as Python's, is left for the server to check. */
-export function schemaPattern(source: string): Pattern {
-  const flags = (["u", ""] as const).find((one) => isValid(source, one));
-  return flags === undefined ? new Pattern("", "") : new Pattern(source, flags);
 }
 
 /** What JavaScript would take for plain letters, such as `\p{L}`, `\A` and `[[:alnum:]]`. Other escapes are skipped. */

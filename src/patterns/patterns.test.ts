@@ -1,6 +1,7 @@
 import fc from "fast-check";
 import { expect, it } from "vitest";
-import { Matches, schemaPattern, withMatches } from "./pattern.ts";
+import { schemaPattern } from "./dialects.ts";
+import { Matches, withMatches } from "./pattern.ts";
 import { asRe2Reads, compileRe2, mostSteps, parse, type Tree, toRe2 } from "./syntax.ts";
 import { inWorker, MOST_JOBS } from "./workers.ts";
 

@@ -90,7 +90,7 @@ it("compiles only the properties of a wide schema that a call gives", () => {
   expect(outcomeOf(schema, { p1: "ab", q19999: 1 })).toBe(
     'invalid_arguments: "q19999" is not an argument. Did you mean p19999? "p1" must NOT have more than 1 characters.',
   );
-  expect(outcomeOf(schema, { broken: 1 })).toMatch(/^bad_schema/);
+  expect(outcomeOf(schema, { broken: 1 })).toBe("valid");
 });
 
 it("gives the event loop back while it compiles much, and never for a small call", async () => {
@@ -141,12 +141,12 @@ it("looks a value up among 100,000 choices", () => {
   expect(outcomeOf(titled, { value: "d" })).toMatch(/^invalid_arguments/);
 });
 
-it("refuses a check that is over the limit of steps, and a part that is too large to compile", () => {
+it("refuses a check that is over the limit of steps, and leaves a part that is too large to compile to the server", () => {
   const each = { allOf: list(100, (at) => ({ maxLength: 100_000 + at })) };
   const value = list(1000, () => "a".repeat(10_000));
   expect(outcomeOf(taking({ items: each }), { value })).toMatch(/^too_large: .*20,000,000 steps/);
   const tuple = taking({ prefixItems: list(3000, () => ({ minimum: 0 })) });
-  expect(outcomeOf(tuple, { value: [] })).toMatch(/^bad_schema: .*more conditions/);
+  expect(outcomeOf(tuple, { value: [] })).toBe("valid");
 });
 
 it("agrees with Ajv as it comes, whether a schema is compiled whole or in parts", { timeout: 120_000 }, () => {
@@ -173,9 +173,11 @@ it("agrees with Ajv as it comes, whether a schema is compiled whole or in parts"
     );
     return { schema: fc.oneof({ maxDepth: 3 }, leaf, fc.array(keyword, { maxLength: 3 }).map(Object.fromEntries)) };
   });
-  const padding = list(200, () => ({}));
+  const padding = named(200, () => []);
   const padded = (node: unknown) =>
-    JSON.parse(JSON.stringify(node), (_key, one) => (one?.type || one?.required ? { ...one, examples: padding } : one));
+    JSON.parse(JSON.stringify(node), (_key, one) =>
+      one?.type || one?.required ? { ...one, dependentRequired: padding } : one,
+    );
   const $defs = { tree: { type: ["array", "number"], items: { $ref: "#/$defs/tree" } } };
 
   const agrees = (inner: unknown, values: unknown[]) => {
@@ -183,7 +185,11 @@ it("agrees with Ajv as it comes, whether a schema is compiled whole or in parts"
     const plain = new Ajv2020({ strict: false, allErrors: true, meta: false, validateSchema: false }).compile(whole);
     for (const form of [whole, padded(whole)]) {
       for (const one of values) {
-        expect(outcomeOf(form, { value: one })).toMatch(plain({ value: one }) ? /^valid/ : /^invalid_arguments/);
+        const [args, outcome] = [{ value: one }, outcomeOf(form, { value: one })];
+        if (plain(args)) expect(checkArguments(form, args)).toEqual(args);
+        // Only leaving out a null can mend these values.
+        else if (outcome === "valid") expect(plain(checkArguments(form, args))).toBe(true);
+        else expect(outcome).toMatch(/^invalid_arguments/);
       }
     }
   };

@@ -3,19 +3,9 @@
  * A part of a large schema is compiled when a value first reaches it, and a part checks each value once.
  */
 
-import {
-  _,
-  type AnySchema,
-  type Code,
-  type ErrorObject,
-  type KeywordCxt,
-  MissingRefError,
-  Name,
-  type SchemaCxt,
-} from "ajv";
+import { _, type AnySchema, type Code, type ErrorObject, type KeywordCxt, Name, type SchemaCxt } from "ajv";
 import { compileSchema, resolveRef, SchemaEnv } from "ajv/dist/compile/index.js";
-import { resolveUrl } from "ajv/dist/compile/resolve.js";
-import type { DataValidationCxt, ValidateFunction } from "ajv/dist/types/index.js";
+import type { ValidateFunction } from "ajv/dist/types/index.js";
 import { messageOf } from "../../errors/index.ts";
 import { isObject, type JsonObject } from "../../json/value.ts";
 import { Postponed, postponeCheck } from "../../patterns/pattern.ts";
@@ -35,19 +25,10 @@ const STEPS_PER_NAME = 3;
 
 /** Names in Ajv's generated code. */
 const FAULTS = new Name("vErrors");
-const ANCHORS = new Name("dynamicAnchors");
 
-/** The schema does not compile as this draft. */
-export class Uncompilable extends Error {
-  static from(error: unknown): Uncompilable {
-    return error instanceof Uncompilable ? error : new Uncompilable(messageOf(error));
-  }
-}
+/** Only the server can check a call that reaches such a part. */
+export class Uncompilable extends Error {}
 
-/** No other draft is tried, since one that lacks the large keyword would pass every value. */
-export class TooManyConditions extends Uncompilable {}
-
-type Anchors = DataValidationCxt["dynamicAnchors"];
 type Part = () => ValidateFunction;
 
 interface Outcome {
@@ -62,7 +43,9 @@ const VALID: Outcome = { faults: [] };
 
 export type Check = (value: unknown) => readonly ErrorObject[];
 
+/** `schema` comes from `checkable`, so it has no ids, and only plain references that lead somewhere. */
 export function compileInParts(ajv: Ajv, schema: JsonObject): Check {
+  ajv.opts.dynamicRef = false;
   const keywords = namesIn(schema);
   const isLazy = isLarge(schema);
   // Tracking what was looked at also keeps `anyOf` from stopping at the first branch that fits.
@@ -70,8 +53,6 @@ export function compileInParts(ajv: Ajv, schema: JsonObject): Check {
   const tracks = ajv.opts.unevaluated === true;
   const code = { written: 0, atPart: 0, atCheck: 0 };
   const alike = new Map<string, Part>();
-  /** The schema that a part was cut from, which a dynamic reference falls back to. */
-  const wholes = new WeakMap<SchemaEnv, SchemaEnv>();
 
   function lazily(compile: () => SchemaEnv): Part {
     let compiled: SchemaEnv | Uncompilable | undefined;
@@ -87,7 +68,7 @@ export function compileInParts(ajv: Ajv, schema: JsonObject): Check {
         try {
           compiled = compile();
         } catch (error) {
-          compiled = Uncompilable.from(error);
+          compiled = new Uncompilable(messageOf(error));
         }
       }
       if (compiled instanceof Uncompilable) throw compiled;
@@ -95,37 +76,28 @@ export function compileInParts(ajv: Ajv, schema: JsonObject): Check {
     };
   }
 
-  function partOf(part: AnySchema, whole: SchemaEnv, base: string): Part {
-    const { schemaId = "$id", uriResolver } = ajv.opts;
-    const id = isObject(part) ? part[schemaId] : undefined;
-    const baseId = typeof id === "string" ? resolveUrl(uriResolver, base, id) : base;
-    const compile = lazily(() => {
-      const env = new SchemaEnv({ schema: part, schemaId, root: whole.root, baseId });
-      wholes.set(env, wholes.get(whole) ?? whole);
-      return compileSchema.call(ajv, env);
-    });
-    if (!isObject(part) || isLarge(part) || keywords.has("$dynamicRef") || keywords.has("$recursiveRef"))
-      return compile;
-    // Most properties of a wide schema differ only in their prose.
-    const { description, title, examples, ...checked } = part;
-    const text = baseId + JSON.stringify(checked);
+  function partOf(part: AnySchema, { root }: SchemaEnv): Part {
+    const compile = lazily(() => compileSchema.call(ajv, new SchemaEnv({ schema: part, root })));
+    if (!isObject(part) || isLarge(part)) return compile;
+    // Most properties of a wide schema differ only in their prose, which is gone by now.
+    const text = JSON.stringify(part);
     if (!alike.has(text)) alike.set(text, compile);
     return alike.get(text) as Part;
   }
 
   /** Takes only what it needs from `cxt`, which holds all the code written so far. */
-  function partsOf({ schema: members, it: { schemaEnv, baseId } }: KeywordCxt): (key: string | number) => Part {
+  function partsOf({ schema: members, it: { schemaEnv } }: KeywordCxt): (key: string | number) => Part {
     const parts = new Map<string | number, Part>();
     return (key) => {
-      if (!parts.has(key)) parts.set(key, partOf(members[key], schemaEnv, baseId));
+      if (!parts.has(key)) parts.set(key, partOf(members[key], schemaEnv));
       return parts.get(key) as Part;
     };
   }
 
-  function apply(validate: ValidateFunction, value: unknown, dynamicAnchors: Anchors): Outcome {
+  function apply(validate: ValidateFunction, value: unknown): Outcome {
     spend(STEPS_PER_PART);
     return onceInCheck(validate, value, () => {
-      const isValid = validate(value, { dynamicAnchors } as DataValidationCxt);
+      const isValid = validate(value);
       if (isValid && !tracks) return VALID;
       const faults = validate.errors?.slice(0, FAULTS_KEPT) ?? [];
       validate.errors = null;
@@ -139,34 +111,19 @@ export function compileInParts(ajv: Ajv, schema: JsonObject): Check {
     const { schemaEnv, baseId } = it;
     const { root } = schemaEnv;
     const resolve = (): SchemaEnv => {
-      if (/^#\/?$/.test(reference) && baseId === root.baseId) return root;
-      const target = resolveRef.call(ajv, root, baseId, reference);
-      if (target === undefined) throw new MissingRefError(ajv.opts.uriResolver, baseId, reference);
+      const target = resolveRef.call(ajv, root, baseId, reference) ?? true;
       return target instanceof SchemaEnv ? target : compileSchema.call(ajv, new SchemaEnv({ schema: target, root }));
     };
-    // In a small schema a reference that leads nowhere is found at once.
     const found = isLazy ? undefined : resolve();
     const target = found ? () => found.validate as ValidateFunction : lazily(resolve);
-    report(cxt, (value, anchors) => apply(target(), value, anchors));
+    report(cxt, (value) => apply(target(), value));
   });
-
-  for (const keyword of ["$dynamicRef", "$recursiveRef"]) {
-    replaceKeyword(ajv, keyword, (cxt) => {
-      if (!cxt.schema.startsWith("#")) throw new Error(`"${keyword}" must begin with #`);
-      const anchor: string = cxt.schema.slice(1);
-      const whole = wholes.get(cxt.it.schemaEnv) ?? cxt.it.schemaEnv;
-      report(cxt, (value, anchors) => {
-        const target = Object.hasOwn(anchors, anchor) ? anchors[anchor] : whole.validate;
-        return apply(target as ValidateFunction, value, anchors);
-      });
-    });
-  }
 
   replaceKeyword(ajv, "properties", (cxt, own) => {
     const { schema: properties } = cxt;
     if (!isLazy || !isLarge(properties)) return own(cxt);
     const part = partsOf(cxt);
-    report(cxt, (value, anchors) => {
+    report(cxt, (value) => {
       const given = Object.keys(value as JsonObject);
       spend(given.length * STEPS_PER_NAME);
       // A library's caller may give `undefined`, which is not sent.
@@ -175,7 +132,7 @@ export function compileInParts(ajv: Ajv, schema: JsonObject): Check {
       );
       const faults: ErrorObject[] = [];
       for (const name of names) {
-        const found = apply(part(name)(), (value as JsonObject)[name], anchors).faults;
+        const found = apply(part(name)(), (value as JsonObject)[name]).faults;
         if (found.length > 0) faults.push(...under(`/${name.replaceAll("~", "~0").replaceAll("/", "~1")}`, found));
         if (faults.length >= FAULTS_KEPT) break;
       }
@@ -188,13 +145,13 @@ export function compileInParts(ajv: Ajv, schema: JsonObject): Check {
       const branches = cxt.schema as unknown[];
       if (!isLazy || !isLarge(branches)) return own(cxt);
       const part = partsOf(cxt);
-      report(cxt, (value, anchors) => {
+      report(cxt, (value) => {
         const faults: ErrorObject[] = [];
         const passed: Outcome[] = [];
         spend(branches.length);
         for (let at = 0; at < branches.length; at++) {
           if (faults.length >= FAULTS_KEPT && (keyword === "allOf" || isOtherConstant(branches[at], value))) continue;
-          const outcome = apply(part(at)(), value, anchors);
+          const outcome = apply(part(at)(), value);
           if (outcome.faults.length === 0) passed.push(outcome);
           else if (faults.length < FAULTS_KEPT) faults.push(...outcome.faults);
           if (keyword === "anyOf" && passed.length > 0 && !tracks) break;
@@ -209,9 +166,7 @@ export function compileInParts(ajv: Ajv, schema: JsonObject): Check {
   boundKeywords(ajv, () => {
     code.written += 1;
     if (code.written - code.atPart > MOST_CODE_IN_PART || code.written > MOST_CODE_IN_SCHEMA) {
-      throw new TooManyConditions(
-        "it has more conditions than Toolrack's limit. Ask the server's author for a simpler schema",
-      );
+      throw new Uncompilable("it has too many conditions");
     }
   });
 
@@ -237,9 +192,9 @@ function isOtherConstant(branch: unknown, value: unknown): boolean {
 }
 
 /** Writes the call of `check`, and hands its outcome to the code around it. */
-function report(cxt: KeywordCxt, check: (value: unknown, anchors: Anchors) => Outcome): void {
+function report(cxt: KeywordCxt, check: (value: unknown) => Outcome): void {
   const { gen, data, it } = cxt;
-  const outcome = gen.const("outcome", callOf(cxt, check, it.opts.dynamicRef ? _`${data}, ${ANCHORS}` : data));
+  const outcome = gen.const("outcome", callOf(cxt, check, data));
   if (it.opts.unevaluated) {
     // A copy, since the generated code adds to it.
     const own = gen.const("own", callOf(cxt, lookedAt, _`[${outcome}]`));
@@ -293,7 +248,7 @@ function namesIn(node: unknown, found = new Set<string>()): Set<string> {
   if (Array.isArray(node)) for (const item of node) namesIn(item, found);
   else if (isObject(node)) {
     for (const name in node) {
-      if (name.startsWith("$") || name.startsWith("unevaluated")) found.add(name);
+      if (name.startsWith("unevaluated")) found.add(name);
       namesIn(node[name], found);
     }
   }
