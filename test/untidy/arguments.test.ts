@@ -1,6 +1,7 @@
 import { describe, expect, it } from "vitest";
 import { checkArguments } from "../../src/catalog/arguments.ts";
 import { parseJson, stringifyJson } from "../../src/json/value.ts";
+import { runCli } from "../support/cli.ts";
 import { testGateway } from "../support/gateway.ts";
 import { ERAS, mcpClient } from "../support/mcp-clients.ts";
 import { testRack, textOf } from "../support/rack.ts";
@@ -167,13 +168,19 @@ describe("conversion", () => {
     const [given, sent] = [Object.freeze({ n: "1", force: "true", note: null }), { n: 1, force: true }];
     expect(sentIn(await view.call("s:raw", given))).toEqual(sent);
     await expect(view.call("s:raw", { n: "6" })).rejects.toThrow("s:raw is denied by rule 1. Nothing");
-    expect(await view.explain("s:raw", given)).toMatchObject({ decision: "ask" });
     rack.use((call, next) => {
       seen.push(call.args);
       return next();
     });
     await view.call("s:raw", given);
     expect(seen).toEqual([sent, sent, sent]);
+  });
+
+  it("comes before explain judges a call", async () => {
+    const rules = [{ tools: ["s:raw"], when: "args.force", effect: "ask" }];
+    const cwd = scratch({ "toolrack.json": { servers: serving(schema), rules } });
+    const { stdout } = await runCli(["explain", "s:raw", '{"force":"true"}', "--json"], { cwd });
+    expect(JSON.parse(stdout)).toMatchObject({ decision: "ask" });
   });
 
   it("comes before the guarded files", async () => {
