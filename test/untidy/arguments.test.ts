@@ -179,7 +179,7 @@ describe("conversion", () => {
   it("comes before explain judges a call", async () => {
     const rules = [{ tools: ["s:raw"], when: "args.force", effect: "ask" }];
     const cwd = scratch({ "toolrack.json": { servers: serving(schema), rules } });
-    const { stdout } = await runCli(["explain", "s:raw", '{"force":"true"}', "--json"], { cwd });
+    const { stdout } = await runCli(["explain", "s:raw", "--args", '{"force":"true"}', "--json"], { cwd });
     expect(JSON.parse(stdout)).toMatchObject({ decision: "ask" });
   });
 
