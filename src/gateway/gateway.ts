@@ -16,6 +16,7 @@ import { Admission, LIMITS } from "./admission.ts";
 import { createApp } from "./app.ts";
 import { AuditLog } from "./audit/log.ts";
 import type { Gateway, Identity } from "./context.ts";
+import { withCors } from "./http/cors.ts";
 import { isLoopback } from "./http/guards.ts";
 import { Outbox, Reply } from "./http/outbox.ts";
 import { KeyRing } from "./keys/ring.ts";
@@ -107,10 +108,11 @@ export async function startGateway({
     if (keys.isStoreAway) return "store_unavailable";
     return isStarting ? "starting" : undefined;
   };
-  const app = createApp(gateway, { address: { host: host.toLowerCase(), isLoopback: isLoopback(host) }, whyNotReady });
+  const address = { host: host.toLowerCase(), isLoopback: isLoopback(host) };
+  const app = createApp(gateway, { address, whyNotReady });
   const server = createServer(
     { keepAliveTimeout: KEEP_ALIVE_MS, ServerResponse: Reply },
-    gateway.outbox.listener(getRequestListener(app.fetch)),
+    gateway.outbox.listener(withCors(gateway, address, getRequestListener(app.fetch))),
   );
 
   let closing: Promise<void> | undefined;

@@ -10,6 +10,7 @@ import { isObject, markValue, stringifyJson } from "../../json/value.ts";
 import type { RequestContext } from "../context.ts";
 import { onClosed } from "../http/messages.ts";
 import { replyOf } from "../http/outbox.ts";
+import { welcomeOf } from "./accept.ts";
 import type { McpCaller } from "./caller.ts";
 import { createServer, handshakeAt, type ServerSetting } from "./server.ts";
 import { type HttpSession, Session, type Sessions } from "./sessions.ts";
@@ -17,6 +18,10 @@ import type { Tell } from "./watch.ts";
 import { headerOf, paramsOf, relay, requestFor, rpcError } from "./wire.ts";
 
 const KEEP_ALIVE_MS = 15_000;
+const CANNOT_BE_ASKED = {
+  code: -32600,
+  message: "The client cannot be asked, since its request does not accept text/event-stream.",
+};
 
 export async function initialize(
   c: RequestContext,
@@ -53,12 +58,15 @@ export async function post(
   };
   session.requests.add(request);
   onClosed(c, () => session.requests.delete(request));
-  return relay(c, await answer(c, caller, body, setting, stop));
+  return relay(c, await answer(c, caller, body, setting, stop), {
+    isBatch: Array.isArray(body),
+    onLostQuestion: (id) => session.take({ jsonrpc: "2.0", id, error: CANNOT_BE_ASKED }),
+  });
 }
 
 /** The stream for notifications that belong to no request. A new one replaces the last, which may be dead unnoticed. */
 export function listen(c: RequestContext, caller: McpCaller, session: HttpSession, draining: AbortSignal): Response {
-  if (!headerOf(c, "accept")?.includes("text/event-stream"))
+  if (welcomeOf(headerOf(c, "accept"), "text/event-stream") === "refused")
     return rpcError(406, -32000, "Accept must include text/event-stream.");
   const outgoing = replyOf(c);
   const write = (text: string): boolean => {
