@@ -71,7 +71,7 @@ function namesIn({ properties, required }: JsonObject): string[] {
   return [...Object.keys(properties ?? {}), ...((required ?? []) as string[])];
 }
 
-/** No alias is another argument's name, and none depends on the order in which the server lists them. */
+/** `filter[id]` becomes `filter_id`. No alias is the name of another argument, or depends on their order. */
 function aliasesFor(names: ReadonlySet<string>, allowed: RegExp): Map<string, string> {
   const aliases = new Map<string, string>();
   const taken = new Set(names);
