@@ -175,7 +175,11 @@ describe("questions", () => {
     expect((await user.call("ask", { kind: "elicit" })).content[0].text).toContain("cannot tell which caller");
     await user.call("report");
     expect([user.asked, user.heard("message")]).toEqual([[], []]);
-    expect(Object.keys(seen.of("initialized")[0].capabilities).sort()).toEqual(["elicitation", "sampling"]);
+    expect(Object.keys(seen.of("initialized")[0].capabilities).sort()).toEqual([
+      "elicitation",
+      "extensions",
+      "sampling",
+    ]);
   });
 });
 

@@ -108,6 +108,8 @@ export interface CallSettings {
   readonly atMostSeconds?: number | undefined;
   /** Takes the place of the config's `max_output_chars`. */
   readonly maxOutputChars?: number | undefined;
+  /** For a result whose `structuredContent` goes to an app's page, which needs all of it. */
+  readonly keepsStructured?: boolean | undefined;
   /** How the note under a cut result says to read the rest. By the reading tool, unless given. */
   readonly reader?: Reader | undefined;
   /** The MCP client behind the call, if there is one. */

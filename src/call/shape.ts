@@ -21,9 +21,12 @@ async function cutToFit(call: Call, result: JsonObject, limit: number): Promise<
   const { runtime, environment, target, options } = call;
   try {
     const outputs = environment.outputs(call.principal.outputScope);
-    const cut = await (CUTTERS[target.kind] ?? cutResult)(result as never, limit, outputs, options.reader ?? byTool);
+    const { structuredContent, ...rest } = result;
+    const isKept = options.keepsStructured && structuredContent !== undefined;
+    const cutter = CUTTERS[target.kind] ?? cutResult;
+    const cut = await cutter((isKept ? rest : result) as never, limit, outputs, options.reader ?? byTool);
     call.uncut = result;
-    return cut;
+    return isKept ? { ...cut, structuredContent } : cut;
   } catch (error) {
     // A caller who lost part of a result might run the tool again.
     runtime.log.warn({ cause: messageOf(error) }, "cannot keep an output, so it is not cut");

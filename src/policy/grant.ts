@@ -45,6 +45,10 @@ export interface Scopes {
 export interface Principal extends Scopes {
   readonly grant: Grant;
   readonly mode: Mode;
+  /** An MCP client that shows MCP Apps, and so has the tools that only their pages call. */
+  readonly showsApps?: boolean;
+  /** While it reads an app's page: the servers where a tool that it may use names that page. */
+  readonly readsPageOf?: readonly string[];
 }
 
 export interface KeyPermissions {

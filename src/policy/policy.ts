@@ -1,5 +1,6 @@
 /** Who may use what, as pure functions. Lists, calls, `explain` and the console's grid all ask these. */
 
+import { isVisibleTo } from "../catalog/apps.ts";
 import { toolId } from "../catalog/definition.ts";
 import type { Path } from "../config/document.ts";
 import { Globs, matchesGlob } from "../config/glob.ts";
@@ -16,6 +17,8 @@ export interface Subject {
   readonly allowedInPlan: boolean;
   /** Why the lockfile keeps it from everyone, if it does. */
   readonly withheld?: string | undefined;
+  /** Absent while only its name is known. */
+  readonly definition?: object;
 }
 
 /** Why a call may not run, or not yet, and the setting that says so. */
@@ -26,7 +29,7 @@ export interface Objection {
   readonly source: Source;
 }
 
-type Bound = Pick<Principal, "grant" | "mode">;
+type Bound = Pick<Principal, "grant" | "mode" | "showsApps" | "readsPageOf">;
 
 /** The source of a refusal that the lockfile causes. */
 export const LOCKFILE_SOURCE = "the lockfile";
@@ -44,7 +47,7 @@ export function mayUse(principal: Bound, tool: Subject): boolean {
 }
 
 /** All that needs no arguments. It both filters lists and guards calls, so what is hidden is also refused. */
-export function whyNotUse({ grant, mode }: Bound, tool: Subject): Objection | undefined {
+export function whyNotUse({ grant, mode, showsApps }: Bound, tool: Subject): Objection | undefined {
   const { id, server } = tool;
   if (!isGranted(grant, server, (globs) => globs.match(id) !== undefined)) {
     const isLeftOut = grant.onlyTools && grant.onlyTools.match(id) === undefined;
@@ -59,6 +62,10 @@ export function whyNotUse({ grant, mode }: Bound, tool: Subject): Objection | un
     return deny("not_granted", `${id} is denied to ${grant.name} by "${denial}"`, sourceIn(grant, "deny", denial));
   }
   if (tool.withheld !== undefined) return deny("withheld", tool.withheld, LOCKFILE_SOURCE);
+  if (!showsApps && tool.definition && !isVisibleTo("model", tool.definition)) {
+    const reason = `${id} is only for its server's app, so only an MCP client that shows MCP Apps can call it`;
+    return deny("not_granted", reason, "the tool's own _meta.ui.visibility");
+  }
   if (mode === "plan" && !tool.allowedInPlan) {
     const reason = `${id} is refused in plan mode, which allows only plan_tools, and servers with read_only or plan_sandbox`;
     return deny("plan_mode", reason, grant.planOnlyBy ?? ["servers", server]);
@@ -99,11 +106,12 @@ export function whyNotRead(
   kind: ResourceOrPrompt,
   tools: readonly { readonly name: string }[],
 ): Objection | undefined {
+  const isPage = principal.readsPageOf?.includes(server.name) === true;
   return (
-    whyNotReadWith(principal.grant, server, kind, tools) ??
+    whyNotReadWith(principal.grant, server, kind, tools, isPage) ??
     underNewer(principal.grant, ({ servers }, grant) => {
       const entry = servers.get(server.name);
-      return entry?.enabled ? whyNotReadWith(grant, entry, kind, tools) : notInEdit(`Server ${server.name}`);
+      return entry?.enabled ? whyNotReadWith(grant, entry, kind, tools, isPage) : notInEdit(`Server ${server.name}`);
     })
   );
 }
@@ -113,6 +121,7 @@ function whyNotReadWith(
   server: ServerConfig,
   kind: ResourceOrPrompt,
   tools: readonly { readonly name: string }[],
+  isPage: boolean,
 ): Objection | undefined {
   const id = toolId(server.name, READ_METHODS[kind]);
   const source = grant.agent === undefined ? ["servers", server.name] : ["agents", grant.agent];
@@ -127,6 +136,8 @@ function whyNotReadWith(
   const rule = grant.rules.find((one) => alwaysDenies(one) && covers(one.tools));
   if (rule) return refuse(`rule ${rule.index + 1} covers them`);
   if (server.excludeTools.some((glob) => glob.startsWith(`${kind}s/`))) return refuse("exclude_tools names them");
+  // An app's page comes with the tool that names it.
+  if (isPage) return undefined;
 
   const advice = `The operator can grant them by name, with "${server.name}:${kind}s/*" in an agent's tools`;
   if (!isGranted(grant, server.name, (globs) => globs.coversServer(server.name) || names(globs))) {

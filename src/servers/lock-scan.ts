@@ -9,7 +9,7 @@ import { hideIn, type Redact } from "../log/redact.ts";
 import type { TokenVault } from "../upstream/oauth/vault.ts";
 import type { Supervisor } from "../upstream/supervisor.ts";
 import { catalogOf } from "./pool.ts";
-import { ServerRegistry } from "./registry.ts";
+import { type RegistryOptions, ServerRegistry } from "./registry.ts";
 import { Secrets } from "./secrets.ts";
 
 /** A server may have other tools for a library, for one that answers forms, and for a gateway. */
@@ -28,6 +28,7 @@ export async function scanForLock(
   logger: Logger,
   signal: AbortSignal,
   vault?: TokenVault,
+  { relocks }: Pick<RegistryOptions, "relocks"> = { relocks: true },
 ): Promise<LockScan> {
   const found = new Map<string, ToolDefinition[]>();
   const said = new Map<string, (string | undefined)[]>();
@@ -40,7 +41,7 @@ export async function scanForLock(
     const registry = new ServerRegistry(
       { ...config, servers },
       { secrets, redact, log: withoutSecrets(logger, redact) },
-      { ...client, vault },
+      { ...client, vault, relocks },
     );
     const stop = (): void => void registry.close();
     signal.addEventListener("abort", stop);

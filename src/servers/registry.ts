@@ -1,14 +1,16 @@
 import { EventEmitter } from "node:events";
+import type { ClientCapabilities } from "@modelcontextprotocol/client";
 import type { ToolDefinition } from "../catalog/definition.ts";
 import { exposedPrefix } from "../catalog/exposed-name.ts";
 import type { Config, ServerConfig } from "../config/model.ts";
 import { ToolrackError } from "../errors/index.ts";
 import type { JsonObject } from "../json/value.ts";
 import { Lock } from "../lock/file.ts";
+import { INSTRUCTIONS } from "../lock/instructions.ts";
 import { asSnapshot, type Snapshot } from "../lock/snapshot.ts";
 import type { Logger } from "../log/logger.ts";
 import type { Redact } from "../log/redact.ts";
-import { FORMS, PASSED_CAPABILITIES } from "../upstream/callers.ts";
+import { FORMS, FORMS_AND_SAMPLING, PASSED_CAPABILITIES } from "../upstream/callers.ts";
 import type { TokenVault } from "../upstream/oauth/vault.ts";
 import { guardedBy } from "../upstream/sandbox/guarded.ts";
 import type { ServerStatus } from "../upstream/status.ts";
@@ -40,10 +42,12 @@ interface RegistryEvents {
 }
 
 export interface RegistryOptions {
-  /** Tells servers that they may ask for elicitation and sampling, which are passed on to MCP clients. */
+  /** Declares elicitation, sampling and MCP Apps to servers, which are passed on to MCP clients. */
   readonly passesQuestions?: boolean;
   /** Tells them that they may ask for elicitation only. */
   readonly elicits?: boolean;
+  /** For writing a lockfile, so that the one that it replaces does not narrow what servers are told. */
+  readonly relocks?: boolean;
   /** Where OAuth logins are kept. By default, in files under the home folder. */
   readonly vault?: TokenVault | undefined;
   readonly stubs?: Stubs | undefined;
@@ -77,6 +81,7 @@ export class ServerRegistry extends EventEmitter<RegistryEvents> {
   readonly #retiring = new Set<Supervisor>();
   readonly #passesQuestions: boolean;
   readonly #elicits: boolean;
+  readonly #relocks: boolean;
   #isClosed = false;
 
   readonly #poolContext: InstanceContext = {
@@ -92,12 +97,13 @@ export class ServerRegistry extends EventEmitter<RegistryEvents> {
   constructor(
     config: Config,
     { log, redact, secrets }: Surroundings,
-    { passesQuestions = false, elicits = false, vault, stubs = {} }: RegistryOptions,
+    { passesQuestions = false, elicits = false, relocks = false, vault, stubs = {} }: RegistryOptions,
   ) {
     super();
     this.#passesQuestions = passesQuestions;
     this.#vault = vault;
     this.#elicits = elicits;
+    this.#relocks = relocks;
     this.setMaxListeners(0);
     this.config = asSnapshot(config);
     this.log = log;
@@ -204,7 +210,7 @@ export class ServerRegistry extends EventEmitter<RegistryEvents> {
   #supervise(config: ServerConfig, profile: Profile | undefined): Supervisor {
     this.requireOpen();
     const server = config.name;
-    const offered = this.#passesQuestions ? PASSED_CAPABILITIES : this.#elicits ? FORMS : {};
+    const offered = this.#offeredTo(server);
     const hide = (tool: ToolDefinition): ToolDefinition => this.#secrets.inDefinition(tool, config);
     const context = { log: this.log, redact: this.redact, hide, offered };
     const instance: Supervisor = new Supervisor(config, {
@@ -233,6 +239,13 @@ export class ServerRegistry extends EventEmitter<RegistryEvents> {
       },
     });
     return instance;
+  }
+
+  /** A server may have other tools for a client with Apps or URLs, and a lockfile that never saw those would withhold them. */
+  #offeredTo(server: string): ClientCapabilities {
+    if (!this.#passesQuestions) return this.#elicits ? FORMS : {};
+    const isLockedWithout = this.config.lockfile?.servers.get(server)?.has(INSTRUCTIONS) === false;
+    return isLockedWithout && !this.#relocks ? FORMS_AND_SAMPLING : PASSED_CAPABILITIES;
   }
 
   #useLockfiles(before: Snapshot): void {

@@ -1,9 +1,11 @@
 /** What a server may ask of, and tell, the MCP client behind a request. */
 
 import type { JSONRPCMessage, JSONRPCRequest } from "@modelcontextprotocol/client";
-import { messageOf } from "../errors/index.ts";
+import { APPS, APPS_EXTENSION, declaresApps } from "../catalog/apps.ts";
+import { messageOf, ToolrackError } from "../errors/index.ts";
 import { isObject, type JsonObject } from "../json/value.ts";
 import type { Link } from "./link.ts";
+import { adviceOn, isVisit, type Visit, visitsRequiredBy, withAdvice } from "./url-elicitation.ts";
 
 export interface Question {
   readonly method: string;
@@ -21,6 +23,10 @@ export interface ClientChannel {
   readonly logLevel: string | undefined;
   /** Present where the client answers `input_required` itself, so that such a result goes back to it. */
   readonly inputReply: InputReply | undefined;
+  /** What the server is given of the request's `_meta`. */
+  readonly meta?: JsonObject | undefined;
+  /** Told when a URL elicitation has ended, which may be long after the call. So it must hold nothing of the call. */
+  readonly onVisited?: ((elicitationId: string) => void) | undefined;
   ask(question: Question, signal: AbortSignal): Promise<JsonObject>;
   log(message: JsonObject): void;
 }
@@ -31,7 +37,10 @@ export const FORMS = { elicitation: { form: {} } };
  * Declared once to a server of an older revision, for all its callers. Roots are left out: a server that is offered
  * them may keep them, and the filesystem server puts them in place of the folders that the config allows.
  */
-export const PASSED_CAPABILITIES = { ...FORMS, sampling: {} };
+export const PASSED_CAPABILITIES = { elicitation: { form: {}, url: {} }, sampling: {}, extensions: APPS };
+
+/** What was declared when lockfiles had no entry for a server's instructions, which is how those are known. */
+export const FORMS_AND_SAMPLING = { ...FORMS, sampling: {} };
 
 const CAPABILITY_FOR: ReadonlyMap<string, string> = new Map([
   ["elicitation/create", "elicitation"],
@@ -43,9 +52,18 @@ function isQuestion(method: string): boolean {
   return CAPABILITY_FOR.has(method);
 }
 
-export function canAnswer({ capabilities }: ClientChannel, { method, params }: Question): boolean {
+export function canAnswer(
+  { capabilities }: Pick<ClientChannel, "capabilities">,
+  { method, params }: Question,
+): boolean {
   const declared = capabilities[CAPABILITY_FOR.get(method) ?? ""];
-  return isObject(declared) && (params?.mode !== "url" || "url" in declared);
+  if (!isObject(declared)) return false;
+  // A client that names no mode has forms alone.
+  return params?.mode === "url" ? "url" in declared : "form" in declared || !("url" in declared);
+}
+
+function canVisit(client: ClientChannel | undefined): client is ClientChannel {
+  return !!client && canAnswer(client, { method: "elicitation/create", params: { mode: "url" } });
 }
 
 /** A client's other capabilities, such as tasks, need methods that are not passed on. */
@@ -53,12 +71,34 @@ export function passedCapabilities(capabilities: unknown): JsonObject {
   const kept: JsonObject = {};
   if (!isObject(capabilities)) return kept;
   for (const name of CAPABILITY_FOR.values()) if (isObject(capabilities[name])) kept[name] = capabilities[name];
+  if (declaresApps(capabilities))
+    kept.extensions = { [APPS_EXTENSION]: (capabilities.extensions as JsonObject)[APPS_EXTENSION] };
+  return kept;
+}
+
+/**
+ * The keys that Toolrack writes itself, and the prefixes that are reserved for it or for MCP. Case is ignored, as some
+ * servers' JSON readers ignore it.
+ */
+const OWNED_META =
+  /^(?:(?:progressToken|traceparent|tracestate|baggage|__proto__)$|(?:[^./]*\.)?(?:modelcontextprotocol|mcp)[./]|toolrack\/)/iu;
+
+export function passedMeta(meta: JsonObject): JsonObject | undefined {
+  let kept: JsonObject | undefined;
+  for (const key in meta) {
+    if (OWNED_META.test(key)) continue;
+    kept ??= {};
+    kept[key] = meta[key];
+  }
   return kept;
 }
 
 /** A server may work on after a cancellation, and what it says then is still that caller's. */
 const AFTERMATH_MS = 30_000;
 const MAX_OPEN_QUESTIONS = 256;
+/** Past this many, the oldest URL elicitation is forgotten, since a server need not say that one has ended. */
+const MAX_OPEN_VISITS = 1024;
+const LONGEST_VISIT_ID = 256;
 
 export interface Sender {
   /** Who the request is for. Toolrack's own requests have nobody. */
@@ -75,6 +115,10 @@ export class Callers {
   readonly #underWay: () => Sender[];
   readonly #abandonedAt = new Map<string, number>();
   readonly #questions = new Map<string, { questionScope: string | undefined; withdraw: AbortController }>();
+  /** Whom to tell that a URL elicitation has ended, by its id. */
+  readonly #visits = new Map<unknown, (elicitationId: string) => void>();
+  /** What a call's server asked for, and its caller could not open. */
+  #unvisited: WeakMap<Sender, Visit> | undefined;
 
   constructor(link: Link, underWay: () => Sender[]) {
     this.#link = link;
@@ -90,11 +134,29 @@ export class Callers {
     }
     const params = message.params ?? {};
     if (message.method === "notifications/cancelled") this.#questions.get(String(params.requestId))?.withdraw.abort();
+    if (message.method === "notifications/elicitation/complete") {
+      this.#visits.get(params.elicitationId)?.(String(params.elicitationId));
+      this.#visits.delete(params.elicitationId);
+      return true;
+    }
     if (message.method !== "notifications/message") return false;
     this.#soleCaller()
       .findLast(({ client }) => client?.logLevel !== undefined)
       ?.client?.log(params);
     return true;
+  }
+
+  /** A request's outcome as its sender can use it: one that cannot open a URL is told of the URL in words. */
+  fitted(sender: Sender, outcome: JsonObject | Error): JsonObject | Error {
+    const required = visitsRequiredBy(outcome);
+    if (!required) {
+      const unvisited = this.#unvisited?.get(sender);
+      return unvisited ? withAdvice(outcome, unvisited) : outcome;
+    }
+    if (required.length === 0) return new ToolrackError("server_error", `${messageOf(outcome)}, and named no URL`);
+    if (!canVisit(sender.client)) return new ToolrackError("server_error", adviceOn(required));
+    for (const visit of required) this.#awaitEnd(visit, sender.client);
+    return outcome;
   }
 
   abandoned({ questionScope }: Sender): void {
@@ -107,6 +169,12 @@ export class Callers {
     if (this.#questions.size === 0 || this.#underWay().some((other) => other.questionScope === questionScope)) return;
     for (const question of this.#questions.values())
       if (question.questionScope === questionScope) question.withdraw.abort();
+  }
+
+  #awaitEnd({ elicitationId }: Visit, { onVisited }: ClientChannel): void {
+    if (!onVisited || typeof elicitationId !== "string" || elicitationId.length > LONGEST_VISIT_ID) return;
+    this.#visits.set(elicitationId, onVisited);
+    if (this.#visits.size > MAX_OPEN_VISITS) this.#visits.delete(this.#visits.keys().next().value);
   }
 
   #soleCaller(): Sender[] {
@@ -138,8 +206,15 @@ export class Callers {
     }
     const { questionScope, client } =
       calls.findLast((call) => call.client && canAnswer(call.client, { method, params })) ?? {};
+    if (!client && isVisit(params)) {
+      this.#unvisited ??= new WeakMap();
+      // With several calls under way, the server's own answer has to say it.
+      if (calls.length === 1 && calls[0]) this.#unvisited.set(calls[0], params);
+      throw Object.assign(new Error(`Toolrack: ${adviceOn([params])}`), { code: -32602 });
+    }
     if (!client) throw Object.assign(new Error(`The caller does not support ${method}.`), { code: -32601 });
     if (this.#questions.size >= MAX_OPEN_QUESTIONS) throw new Error(`${MAX_OPEN_QUESTIONS} requests are unanswered.`);
+    if (isVisit(params)) this.#awaitEnd(params, client);
     const withdraw = new AbortController();
     this.#questions.set(String(id), { questionScope, withdraw });
     return client.ask({ method, params }, withdraw.signal).finally(() => this.#questions.delete(String(id)));

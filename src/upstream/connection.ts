@@ -8,7 +8,7 @@ import type {
 } from "@modelcontextprotocol/client";
 import { ToolrackError } from "../errors/index.ts";
 import type { JsonObject } from "../json/value.ts";
-import type { ClientChannel } from "./callers.ts";
+import type { Sender } from "./callers.ts";
 import type { Agreement } from "./handshake.ts";
 import { CLIENT_INFO, type Link, type LinkContext } from "./link.ts";
 import { type RequestOptions, Requests, ServerError } from "./requests.ts";
@@ -95,7 +95,9 @@ export class Connection {
 
   /** Rejects with `NotDelivered` or a coded error. */
   request(method: string, params: JsonObject, options: RequestOptions): Promise<JsonObject> {
-    return this.#requests.send(method, params, this.#envelopeFor(options.client), options);
+    const meta = options.client?.meta;
+    const sent = meta ? { ...params, _meta: { ...meta, ...(params._meta as JsonObject | undefined) } } : params;
+    return this.#requests.send(method, sent, this.#envelopeFor(options), options);
   }
 
   /** Asks to be told when a resource changes. Resolves to the function that ends that. */
@@ -150,8 +152,14 @@ export class Connection {
     });
   }
 
-  #envelopeFor(client: ClientChannel | undefined): JsonObject | undefined {
-    if (!this.#envelope || !client) return this.#envelope;
+  #envelopeFor({ client, questionScope }: Sender): JsonObject | undefined {
+    if (!this.#envelope) return undefined;
+    if (!client) {
+      // Toolrack's own lists serve every client, so they ask for all that a host of apps would be given.
+      const { extensions } = this.#context.offered;
+      if (!extensions || questionScope !== undefined) return this.#envelope;
+      return { ...this.#envelope, "io.modelcontextprotocol/clientCapabilities": { extensions } };
+    }
     return {
       ...this.#envelope,
       "io.modelcontextprotocol/clientCapabilities": client.capabilities,

@@ -83,8 +83,9 @@ export class Requests {
         if (!this.#pending.delete(id)) return;
         clearTimeout(deadline);
         signal?.removeEventListener("abort", onAbort);
-        if (outcome instanceof Error) reject(outcome);
-        else resolve(outcome);
+        const fitted = this.#callers.fitted(options, outcome);
+        if (fitted instanceof Error) reject(fitted);
+        else resolve(fitted);
         this.#callers.settled(options);
         if (this.isIdle) this.onidle?.();
       };

@@ -24,20 +24,24 @@ export const ANSWERS = {
 type Target = { url: string; key: string } | { cwd: string; flags?: string[] };
 
 /** SDK 1.x for the older era and 2.x for the newer. It answers every question, and keeps what it hears. */
-export async function mcpClient(era: Era, target: Target) {
+export async function mcpClient(
+  era: Era,
+  target: Target,
+  { capabilities = { elicitation: {}, sampling: {}, roots: {} } as object, answers = ANSWERS as object } = {},
+) {
   const info = { name: "test", version: "1" };
-  const capabilities = { elicitation: {}, sampling: {}, roots: {} };
-  const [heard, asked] = [[], []];
-  const answer = async ({ method }) => {
+  const [heard, asked, questions] = [[], [], []];
+  const answer = async ({ method, params }) => {
     asked.push(method);
-    return ANSWERS[method];
+    questions.push(params);
+    return answers[method];
   };
   const client =
     era === "older"
       ? new OlderClient(info, { capabilities })
       : new Client(info, { capabilities, versionNegotiation: { mode: { pin: "2026-07-28" } } });
   if (era === "older") client.fallbackRequestHandler = answer;
-  else for (const method of Object.keys(ANSWERS)) client.setRequestHandler(method, answer);
+  else for (const method of Object.keys(answers)) client.setRequestHandler(method, answer);
   client.fallbackNotificationHandler = async (notification) => void heard.push(notification);
 
   const [Http, Stdio] =
@@ -66,6 +70,7 @@ export async function mcpClient(era: Era, target: Target) {
   return {
     client,
     asked,
+    questions,
     heard: (name: string) => heard.filter(({ method }) => method === `notifications/${name}`),
     names: async () => (await client.listTools()).tools.map(({ name }) => name),
     call(name: string, args: object = {}, options?: object, _meta?: object) {

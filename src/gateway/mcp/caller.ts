@@ -14,6 +14,8 @@ export interface McpCaller {
   readonly keyId: string;
   /** Present at `/mcp/SERVER`, where names are the server's own. */
   readonly server: string | undefined;
+  /** Present for a client that shows MCP Apps. `model` is the environment of its model, which has no tool of a page's. */
+  readonly showsApps?: { readonly model: CallEnvironment };
   /** Seals a `requestState`. Without it, one holds in this process alone. */
   readonly stateSecret?: string | undefined;
 }

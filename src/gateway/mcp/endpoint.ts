@@ -15,7 +15,9 @@ import { environmentOf, requireAnyGrant } from "../environment.ts";
 import { parseInTurn, readBytes } from "../http/body.ts";
 import { onClosed } from "../http/messages.ts";
 import { replyOf } from "../http/outbox.ts";
+import { asClient } from "./apps.ts";
 import type { McpCaller } from "./caller.ts";
+import { capabilitiesOf } from "./exchange.ts";
 import { isPlainCall, takeLane } from "./lane.ts";
 import { initialize, listen, post } from "./legacy.ts";
 import { PendingCall } from "./pending-call.ts";
@@ -43,12 +45,13 @@ export function mcpEndpoint(gateway: Gateway): McpEndpoint {
       if (!(error instanceof ToolrackError) || error.code !== "usage") throw error;
       return rpcError(400, ProtocolErrorCode.ParseError, error.message);
     }
-    const caller = callerOf(gateway, c);
+    const key = callerOf(gateway, c);
     const sessionId = headerOf(c, "mcp-session-id");
     const plain = hasLane && isPlainCall(c, body, sessionId !== undefined) ? body : undefined;
     if (!plain) countReads(gateway, c, body);
     const isLegacy = plain ? sessionId !== undefined : isOfOlderRevision(c, body);
 
+    const caller = asClient(key, isLegacy ? undefined : capabilitiesOf(paramsOf(body)));
     const opens = isObject(body) && body.method === "initialize";
     if (isLegacy && (opens || sessionId === undefined)) return initialize(c, caller, sessions, body);
     const session = isLegacy ? sessions.find(caller, sessionId ?? "") : undefined;

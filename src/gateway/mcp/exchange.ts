@@ -13,13 +13,14 @@ import { ToolrackError } from "../../errors/index.ts";
 import { isObject, type JsonObject, stringifyJson, withSortedKeys } from "../../json/value.ts";
 import { hideIn } from "../../log/redact.ts";
 import { traceContextIn } from "../../telemetry/spans.ts";
-import { passedCapabilities } from "../../upstream/callers.ts";
+import { passedCapabilities, passedMeta } from "../../upstream/callers.ts";
 import { newStateSecret } from "../shared-secrets.ts";
 import { Allowance } from "./allowance.ts";
 import type { McpCaller } from "./caller.ts";
 import { type Client, isLogLevel, type OpenQuestion, PendingCall } from "./pending-call.ts";
 import type { Session } from "./sessions.ts";
 import { requireCalledTool } from "./tools.ts";
+import { announceVisited, inNewerForm, withVisits } from "./visits.ts";
 
 export interface Exchange {
   readonly caller: McpCaller;
@@ -37,16 +38,25 @@ export interface Exchange {
 
 export type Operation = (caller: McpCaller, params: JsonObject, options: CallSettings) => Promise<JsonObject>;
 
+/** What the client declared: with its request in revision 2026-07-28, and for its session in the older ones. */
+export function capabilitiesOf({ _meta }: JsonObject, session?: Session): unknown {
+  return session ? session.capabilities : isObject(_meta) && _meta[CLIENT_CAPABILITIES_META_KEY];
+}
+
 export function clientOf(params: JsonObject, session: Session | undefined, upstreamState?: unknown): Client {
   const meta = isObject(params._meta) ? params._meta : {};
   const wantsProgress = meta.progressToken !== undefined;
-  if (session)
-    return { capabilities: session.capabilities, logLevel: session.logLevel, inputReply: undefined, wantsProgress };
+  if (session) {
+    const { capabilities, logLevel, onVisited } = session;
+    return { capabilities, logLevel, inputReply: undefined, meta: passedMeta(meta), onVisited, wantsProgress };
+  }
   const logLevel = meta[LOG_LEVEL_META_KEY];
   return {
     capabilities: passedCapabilities(meta[CLIENT_CAPABILITIES_META_KEY]),
     logLevel: isLogLevel(logLevel) ? logLevel : undefined,
     inputReply: { inputResponses: params.inputResponses, requestState: upstreamState },
+    meta: passedMeta(meta),
+    onVisited: announceVisited,
     wantsProgress,
   };
 }
@@ -55,7 +65,21 @@ export async function carry(exchange: Exchange, operation: Operation): Promise<J
   const { caller, method, params, session } = exchange;
   const binding = (): StateBinding => bindingOf(caller, method, params);
   const state = session || params.requestState === undefined ? {} : unseal(params.requestState, binding());
+  if (session) return carryOnce(exchange, operation, state, binding);
+  const { inputResponses, ...bare } = params;
+  // The answers about visits are for Toolrack, which asked them in the server's place.
+  const sent = state.visits ? { ...exchange, params: bare } : exchange;
+  const attempt = () => carryOnce(sent, operation, state, binding);
+  return withVisits(exchange, state.visits, attempt, (visits) => seal({ visits }, binding()));
+}
 
+async function carryOnce(
+  exchange: Exchange,
+  operation: Operation,
+  state: State,
+  binding: () => StateBinding,
+): Promise<JsonObject> {
+  const { caller, method, params, session } = exchange;
   let pending = exchange.started;
   if (state.ticket !== undefined) {
     if (method === "tools/call") requireCalledTool(caller, params);
@@ -125,10 +149,11 @@ const PARKED_COST = 32 * 1024;
 const OVER = AbortSignal.abort();
 const OWN_SECRET = newStateSecret();
 
-/** A newer server's own state, or the ticket of a call that waits at an older one. */
+/** A newer server's own state, the ticket of a call that waits at an older one, or the ids of the visits it wants. */
 interface State {
   readonly upstream?: unknown;
   readonly ticket?: string;
+  readonly visits?: readonly string[];
 }
 
 export interface Waiting {
@@ -205,7 +230,7 @@ function park({ keyId }: McpCaller, call: Waiting, binding: StateBinding): JsonO
   expireAfterOutcome(pending, ticket);
   return {
     resultType: "input_required",
-    inputRequests: { input: call.open.question },
+    inputRequests: { input: inNewerForm(call.open.question) },
     requestState: seal({ ticket }, binding),
   };
 }

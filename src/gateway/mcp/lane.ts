@@ -11,6 +11,7 @@ import { isObject, type JsonObject, jsonOf, stringifyJson } from "../../json/val
 import type { RequestContext } from "../context.ts";
 import { disconnectSignal, jsonResponse } from "../http/messages.ts";
 import { replyOf } from "../http/outbox.ts";
+import { asClient } from "./apps.ts";
 import type { McpCaller } from "./caller.ts";
 import { clientOf } from "./exchange.ts";
 import { PendingCall } from "./pending-call.ts";
@@ -47,13 +48,15 @@ export function isPlainCall(c: RequestContext, body: unknown, hasSession: boolea
 /** Answers a plain result itself. At anything else it returns the call under way, for the SDK to carry on with. */
 export async function takeLane(
   c: RequestContext,
-  caller: McpCaller,
+  key: McpCaller,
   body: JsonObject,
   session?: HttpSession,
 ): Promise<Response | PendingCall> {
   const params = paramsOf(body);
   const id = stringifyJson(body.id);
-  const pending = new PendingCall(clientOf(params, session), (options) => callNamedTool(caller, params, options));
+  const client = clientOf(params, session);
+  const caller = asClient(key, client.capabilities);
+  const pending = new PendingCall(client, (options) => callNamedTool(caller, params, options));
   const request = { id, end: pending.cancel };
   session?.requests.add(request);
   const event = await pending.peek(disconnectSignal(c));

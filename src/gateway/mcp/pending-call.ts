@@ -26,7 +26,7 @@ export type PendingEvent =
   | { readonly kind: "result"; readonly result: JsonObject }
   | { readonly kind: "error"; readonly error: unknown };
 
-export interface Client extends Pick<ClientChannel, "capabilities" | "logLevel" | "inputReply"> {
+export interface Client extends Pick<ClientChannel, "capabilities" | "logLevel" | "inputReply" | "meta" | "onVisited"> {
   readonly wantsProgress: boolean;
 }
 
@@ -47,13 +47,15 @@ export class PendingCall {
   readonly settled: Promise<void>;
 
   constructor(
-    { capabilities, logLevel, inputReply, wantsProgress }: Client,
+    { capabilities, logLevel, inputReply, meta, onVisited, wantsProgress }: Client,
     run: (options: CallSettings) => Promise<JsonObject>,
   ) {
     const client: ClientChannel = {
       capabilities,
       logLevel,
       inputReply,
+      meta,
+      onVisited,
       ask: async (question, signal) => {
         if (this.#events.length >= MAX_UNREAD_EVENTS || this.mayKeep?.(question) === false) {
           throw new ToolrackError("too_large", "Too many questions wait for this client.");

@@ -4,6 +4,7 @@ import { ProtocolErrorCode, UriTemplate } from "@modelcontextprotocol/server";
 import type { CallSettings, ResourceOrPromptTarget } from "../../call/call.ts";
 import { list, PATIENCE_SECONDS } from "../../call/listing.ts";
 import { callResourceOrPrompt } from "../../call/pipeline.ts";
+import { isPage } from "../../catalog/apps.ts";
 import { exposedName, prefixOf } from "../../catalog/exposed-name.ts";
 import { ToolrackError, unlessThrown } from "../../errors/index.ts";
 import { isObject, type JsonObject } from "../../json/value.ts";
@@ -13,6 +14,7 @@ import { readPages } from "../../upstream/lists.ts";
 import type { RequestOptions } from "../../upstream/requests.ts";
 import type { Supervisor } from "../../upstream/supervisor.ts";
 import { waitFor } from "../../upstream/wait.ts";
+import { asReaderOf, awaitTools, serversWithPage } from "./apps.ts";
 import { type McpCaller, requireText } from "./caller.ts";
 import { exposureAt } from "./tools.ts";
 
@@ -53,7 +55,11 @@ export function getPrompt(caller: McpCaller, params: JsonObject, options: CallSe
 
 export function readResource(caller: McpCaller, params: JsonObject, options: CallSettings): Promise<JsonObject> {
   const uri = requireText(params.uri, "uri");
-  return readCut(caller, resourceTarget(caller, "resources/read", uri, options), { uri }, options);
+  const target = resourceTarget(caller, "resources/read", uri, options);
+  if (!isPage(uri)) return readCut(caller, target, { uri }, options);
+  // A host reads a page, and no model does.
+  const { runtime, environment } = asReaderOf(caller, uri);
+  return callResourceOrPrompt(runtime, environment, target, { uri }, { ...options, maxOutputChars: 0 });
 }
 
 export function resourceTarget(
@@ -91,9 +97,15 @@ export async function complete(
   });
 }
 
-/** The server that has a URI: the only one with resources, or else the one that lists it or a template for it. */
+/**
+ * The server that has a URI: the one whose tool names it as its page, the only one with resources, or else the one
+ * that lists it or a template for it.
+ */
 async function findResource(caller: McpCaller, uri: string, options: CallSettings): Promise<string> {
+  if (isPage(uri)) await awaitTools(caller);
   if (caller.server !== undefined) return caller.server;
+  const naming = isPage(uri) ? serversWithPage(caller, caller.environment.principal(), uri) : [];
+  if (naming.length > 0) return soleServer(naming, uri);
   const servers = await serversWith(caller, RESOURCES);
   const closed = visibleServers(caller.runtime.servers, caller.environment.principal()).find(
     ({ profile }) => profile?.capabilities.resources,
@@ -106,6 +118,10 @@ async function findResource(caller: McpCaller, uri: string, options: CallSetting
   };
   let found = servers.length === 1 ? servers : await having(RESOURCES, (resource) => resource.uri === uri);
   if (found.length === 0) found = await having(TEMPLATES, ({ uriTemplate }) => fitsTemplate(uri, String(uriTemplate)));
+  return soleServer(found, uri);
+}
+
+function soleServer(found: readonly string[], uri: string): string {
   const [server, rival] = found;
   if (server !== undefined && rival === undefined) return server;
   const quoted = uri.slice(0, LONGEST_NAME_QUOTED);

@@ -20,8 +20,9 @@ import { readableServers, visibleServers } from "../../servers/visibility.ts";
 import { CLIENT_INFO } from "../../upstream/link.ts";
 import type { Supervisor } from "../../upstream/supervisor.ts";
 import { type Outlet, requireRoom } from "../http/outbox.ts";
+import { asClient, serversWithPage } from "./apps.ts";
 import { asProtocolError, type McpCaller, requireText } from "./caller.ts";
-import { carry, type Exchange } from "./exchange.ts";
+import { capabilitiesOf, carry, type Exchange } from "./exchange.ts";
 import { isLogLevel, type PendingCall } from "./pending-call.ts";
 import {
   complete,
@@ -95,7 +96,8 @@ export async function handshakeAt({ runtime, environment, server }: McpCaller): 
   if (!profile) return { capabilities: openNow("resource") || openNow("prompt") ? EVERYTHING : TOOLS_ONLY };
   const { capabilities } = profile;
   const prompts = openNow("prompt") && capabilities.prompts;
-  const resources = openNow("resource") && capabilities.resources;
+  const hasPage = serversWithPage({ runtime, server }, { ...environment.principal(), showsApps: true }).length > 0;
+  const resources = (openNow("resource") && capabilities.resources) || (hasPage && { subscribe: false });
   const completions = (openNow("prompt") || openNow("resource")) && capabilities.completions;
   return {
     instructions: ownInstructions(runtime, instance),
@@ -127,13 +129,14 @@ export function createServer(
     const handler = HANDLERS.get(request.method);
     if (!handler) throw new ProtocolError(ProtocolErrorCode.MethodNotFound, "Method not found");
     try {
-      const exchange = { ...exchangeOf(server, outlet, request, context, session), caller, started };
+      const received = exchangeOf(server, outlet, request, context, session);
+      const exchange = { ...received, caller: asClient(caller, capabilitiesOf(received.params, session)), started };
       const result = markValue(asOurs(requireRoom(outlet, await handler(exchange), jsonOf)));
       if (!session || request.method !== "tools/call" || result.structuredContent === undefined) return result;
       // The older revisions allow only an object there, so the SDK wraps other values, and their schemas in lists.
       return server.projectCallToolResult(
         result as CallToolResult,
-        definitionOf(caller, exchange.params.name)?.outputSchema,
+        definitionOf(exchange.caller, exchange.params.name)?.outputSchema,
       );
     } catch (error) {
       throw asProtocolError(error, caller.runtime.log);

@@ -1,10 +1,12 @@
 import { createHash, randomBytes, randomUUID } from "node:crypto";
 import { type JSONRPCMessage, ProtocolError } from "@modelcontextprotocol/server";
+import { APPS, declaresApps } from "../../catalog/apps.ts";
 import { ToolrackError } from "../../errors/index.ts";
 import { isObject, type JsonObject } from "../../json/value.ts";
 import type { Question } from "../../upstream/callers.ts";
 import { Trigger, waitFor } from "../../upstream/wait.ts";
 import { RateLimited } from "../admission.ts";
+import { asClient } from "./apps.ts";
 import type { McpCaller } from "./caller.ts";
 import { type Tell, Watch } from "./watch.ts";
 
@@ -22,9 +24,15 @@ export class Session {
 
   /** Made when first needed, since most sessions only list and call. */
   watch(caller: McpCaller): Watch {
-    this.#watch ??= new Watch(caller, (method, params) => this.tell?.(method, params) ?? true);
+    this.#watch ??= new Watch(
+      asClient(caller, this.capabilities),
+      (method, params) => this.tell?.(method, params) ?? true,
+    );
     return this.#watch;
   }
+
+  readonly onVisited = (elicitationId: string): void =>
+    void this.tell?.("notifications/elicitation/complete", { elicitationId });
 
   review(): void {
     this.#watch?.review();
@@ -81,6 +89,7 @@ const CAPABILITY_BITS = [
   ["elicitation", "form"],
   ["elicitation", "url"],
 ] as const;
+const APPS_BIT = 1 << CAPABILITY_BITS.length;
 
 export interface OpenRequest {
   /** The client's own id, as text. A stream of notifications has none. */
@@ -198,7 +207,8 @@ function idFor({ keyId, server }: McpCaller, description: string): string {
 function bitsOf(capabilities: unknown): number {
   const has = (path: readonly string[]): boolean =>
     isObject(path.reduce((parent, name) => (isObject(parent) ? parent[name] : undefined), capabilities));
-  return CAPABILITY_BITS.reduce((bits, path, index) => (has(path) ? bits | (1 << index) : bits), 0);
+  const apps = declaresApps(capabilities) ? APPS_BIT : 0;
+  return CAPABILITY_BITS.reduce((bits, path, index) => (has(path) ? bits | (1 << index) : bits), apps);
 }
 
 function capabilitiesIn(bits: number): JsonObject {
@@ -206,5 +216,6 @@ function capabilitiesIn(bits: number): JsonObject {
   for (const [index, [name, part]] of CAPABILITY_BITS.entries()) {
     if (bits & (1 << index)) capabilities[name] = { ...capabilities[name], ...(part && { [part]: {} }) };
   }
+  if (bits & APPS_BIT) capabilities.extensions = APPS;
   return capabilities;
 }

@@ -1,7 +1,6 @@
 /** What a caller sees of each server, as a digest. It is computed once for all callers under the same policy. */
 
 import { hash } from "node:crypto";
-import { shownUpFront } from "../../call/fixed-tools.ts";
 import type { Catalog } from "../../catalog/catalog.ts";
 import type { Config, ServerConfig } from "../../config/model.ts";
 import { oncePer, stringifyJson } from "../../json/value.ts";
@@ -10,6 +9,7 @@ import { mayUse, whyNotRead } from "../../policy/policy.ts";
 import { catalogOf, type Pool } from "../../servers/pool.ts";
 import type { ServerRegistry } from "../../servers/registry.ts";
 import { visibleCatalogs, visibleServers } from "../../servers/visibility.ts";
+import { listedOf } from "./tools.ts";
 
 export interface Sight {
   /** Equal for equal lists, and empty for none. */
@@ -47,11 +47,11 @@ const policyOf: (grant: Grant) => string = oncePer(({ tools, deny, onlyTools, ru
 );
 
 export function viewpointOf(principal: Principal, exposure: Exposure): Viewpoint {
-  const { grant, mode } = principal;
+  const { grant, mode, showsApps = false } = principal;
   return {
     principal,
     exposure,
-    policy: `${policyOf(grant)} ${mode} ${exposure.expose === "all" ? "" : digestOf(exposure.pin)}`,
+    policy: `${policyOf(grant)} ${mode} ${showsApps} ${exposure.expose === "all" ? "" : digestOf(exposure.pin)}`,
     reach: reachOf(grant),
   };
 }
@@ -67,7 +67,7 @@ export function sightOf(servers: ServerRegistry, { principal, exposure, policy }
   let sight = known.get(policy);
   if (!sight) {
     const usable = catalog.entries.filter((entry) => mayUse(principal, entry));
-    const shown = shownUpFront(usable, exposure).map(({ definition }) => digestOf(definition));
+    const shown = listedOf(usable, exposure).map(({ definition }) => digestOf(definition));
     const mayRead = (kind: "resource" | "prompt"): boolean =>
       instance !== undefined && !whyNotRead(principal, instance.config, kind, instance.tools.definitions);
     sight = {

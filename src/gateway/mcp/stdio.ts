@@ -2,6 +2,7 @@
 
 import type { Readable, Writable } from "node:stream";
 import {
+  CLIENT_CAPABILITIES_META_KEY,
   type JSONRPCMessage,
   ProtocolErrorCode,
   parseJSONRPCMessage,
@@ -34,7 +35,9 @@ export function serveStreams(caller: McpCaller, input: Readable, output: Writabl
   const session = new Session();
   const transport = new LineTransport(input, output, (message) => {
     if (!("method" in message)) return session.take(message);
-    if (message.method === "initialize") session.capabilities = passedCapabilities(message.params?.capabilities);
+    const { capabilities, _meta } = message.params ?? {};
+    const declared = message.method === "initialize" ? capabilities : _meta?.[CLIENT_CAPABILITIES_META_KEY];
+    if (declared) session.capabilities = passedCapabilities(declared);
     if (message.method === "subscriptions/listen") void subscribeAll(session.watch(caller), message.params ?? {});
     return false;
   });

@@ -4,6 +4,7 @@ import { list, PATIENCE_SECONDS } from "../../call/listing.ts";
 import { callTool } from "../../call/pipeline.ts";
 import type { ToolName } from "../../call/resolve.ts";
 import { readName, requireTool } from "../../call/resolve.ts";
+import { isVisibleTo } from "../../catalog/apps.ts";
 import type { Entry } from "../../catalog/catalog.ts";
 import type { ToolDefinition } from "../../catalog/definition.ts";
 import { exposedName } from "../../catalog/exposed-name.ts";
@@ -15,18 +16,27 @@ import { type Exposure, exposureOf } from "../../policy/grant.ts";
 import { visibleCatalogs } from "../../servers/visibility.ts";
 import { traceContextIn } from "../../telemetry/spans.ts";
 import { ServerError } from "../../upstream/requests.ts";
+import { awaitTools, namesInApps, refusedWith, servesPage, toolOfPage } from "./apps.ts";
 import { type McpCaller, requireText } from "./caller.ts";
 
 const exposedDefinition = oncePer(
   ({ server, definition }: Entry): ToolDefinition => ({ ...definition, name: exposedName(server, definition.name) }),
 );
 
+/** A tool that only pages call costs a model nothing, and no search finds it, so it is listed under any exposure. */
+export function listedOf(entries: readonly Entry[], exposure: Exposure): readonly Entry[] {
+  if (exposure.expose === "all") return entries;
+  const shown = new Set(shownUpFront(entries, exposure));
+  return entries.filter((entry) => shown.has(entry) || !isVisibleTo("model", entry.definition));
+}
+
 export async function listTools(caller: McpCaller): Promise<ToolDefinition[]> {
   const { runtime, environment, server } = caller;
   const patienceSeconds = server === undefined ? PATIENCE_SECONDS : undefined;
   const { entries } = await list(runtime, environment, { server, patienceSeconds });
   const exposure = exposureAt(caller);
-  const shown = shownUpFront(entries, exposure).map((entry) =>
+  if (caller.showsApps) namesInApps(caller);
+  const shown = listedOf(entries, exposure).map((entry) =>
     server === undefined ? exposedDefinition(entry) : entry.definition,
   );
   // A client rejects a result that lacks the structuredContent which its tool's schema promises, as a cut one does.
@@ -42,14 +52,44 @@ export async function callNamedTool(caller: McpCaller, params: JsonObject, optio
   const calling = { signal, client, onProgress, maxOutputChars, traceContext: traceContextIn(params._meta) };
   const isFixed = isFixedTool(name, exposure);
   const tool = isFixed ? { exposed: name } : nameAt(caller, name);
+  const { runtime, showsApps } = caller;
+  // A search is the model's, so it finds none of the tools that only pages call.
+  const environment = showsApps?.model ?? caller.environment;
+  const args = params.arguments ?? {};
   try {
-    return await callTool(caller.runtime, caller.environment, tool, params.arguments ?? {}, calling);
+    return await (showsApps && !isFixed
+      ? callForHost(caller, name, args, calling)
+      : callTool(runtime, environment, tool, args, calling));
   } catch (error) {
     // A model reads results, and seldom sees protocol errors. So what it can act on becomes a result.
     if (!(error instanceof ToolrackError)) throw error;
     if (!isFixed && (error instanceof ServerError || error.code === "unknown_tool")) throw error;
     return errorResult(error);
   }
+}
+
+/** A host calls for its model and for the pages that it shows. A page cannot read the rest of what was cut. */
+async function callForHost(host: McpCaller, name: string, args: unknown, options: CallSettings): Promise<ToolResult> {
+  const { runtime } = host;
+  const listed = nameAt(host, name);
+  if (!entryAt(host, listed)) await awaitTools(host);
+  // A name in the list means what the list says, whatever another server calls its own tools.
+  const own = entryAt(host, listed) ? undefined : toolOfPage(host, name);
+  if (own instanceof ToolrackError) return callTool(runtime, refusedWith(host, own).environment, listed, args, options);
+  const entry = entryAt(host, own ?? listed);
+  const isForPageAlone = own !== undefined || (entry !== undefined && !isVisibleTo("model", entry.definition));
+  return callTool(runtime, host.environment, own ?? listed, args, {
+    ...options,
+    maxOutputChars: isForPageAlone ? 0 : options.maxOutputChars,
+    keepsStructured: entry && servesPage(host, entry),
+  });
+}
+
+/** Whether or not the policy allows it. */
+function entryAt({ runtime, environment }: McpCaller, tool: ToolName): Entry | undefined {
+  const { server, name, isExposed, written } = readName(runtime.servers, tool);
+  const [catalog] = visibleCatalogs(runtime.servers, environment.principal(), server ?? "");
+  return isExposed ? catalog?.exposedAs(written) : catalog?.named(name);
 }
 
 /** At one server's endpoint its names are unchanged, so none is hidden behind a search or a tool of Toolrack's. */
@@ -64,7 +104,7 @@ export function exposureAt({ runtime, environment, server }: McpCaller): Exposur
 /** For a call that is taken up again. Throws where the caller may no longer use its tool. */
 export function requireCalledTool(caller: McpCaller, { name, arguments: args }: JsonObject): void {
   const isIndirect = isFixedTool(String(name), exposureAt(caller));
-  entryOf(caller, isIndirect ? toolMeant(String((args as JsonObject).tool)) : nameAt(caller, String(name)));
+  entryOf(caller, isIndirect ? toolMeant(String((args as JsonObject).tool)) : nameOf(caller, String(name)));
 }
 
 function entryOf({ runtime, environment }: McpCaller, tool: ToolName): Entry {
@@ -73,7 +113,15 @@ function entryOf({ runtime, environment }: McpCaller, tool: ToolName): Entry {
 
 /** For a look at the schemas. Refusing is left to the call, which records it. */
 export function definitionOf(caller: McpCaller, name: unknown): ToolDefinition | undefined {
-  return unlessThrown(() => entryOf(caller, nameAt(caller, String(name))).definition);
+  return unlessThrown(() => entryOf(caller, nameOf(caller, String(name))).definition);
+}
+
+/** As a call would read the name, from the tools that are known now. */
+function nameOf(caller: McpCaller, name: string): ToolName {
+  const listed = nameAt(caller, name);
+  if (!caller.showsApps || entryAt(caller, listed)) return listed;
+  const own = toolOfPage(caller, name);
+  return own === undefined || own instanceof ToolrackError ? listed : own;
 }
 
 function nameAt({ server }: McpCaller, name: string): ToolName {
