@@ -62,6 +62,12 @@ export interface OAuthSettings {
   /** Separated by spaces. */
   readonly scope?: string | undefined;
   readonly callbackPort?: number | undefined;
+  /** Either https, or http on this machine. */
+  readonly redirectUri?: string | undefined;
+  readonly authorizationParams?: Readonly<Record<string, string>> | undefined;
+  /** In place of the one that the server names. With false, none is sent. */
+  readonly resource?: string | false | undefined;
+  readonly assumePkce?: boolean | undefined;
 }
 
 export interface RemoteServer extends ServerSettings {

@@ -94,7 +94,7 @@ async function remote(input: ServerInput, path: Path, around: Surroundings) {
 type OAuthInput = Exclude<ServerInput["oauth"], false | undefined>;
 
 async function oauth(input: OAuthInput, path: Path, around: Surroundings): Promise<OAuthSettings> {
-  const { client_id = null, client_secret = null } = input;
+  const { client_id = null, client_secret = null, authorization_params: params } = input;
   const client = await resolveValues({ client_id, client_secret }, path, around);
   if (client.client_secret) around.diagnostics.secret(client.client_secret);
   return {
@@ -105,6 +105,11 @@ async function oauth(input: OAuthInput, path: Path, around: Surroundings): Promi
     issuer: input.issuer?.trim(),
     scope: [input.scopes ?? []].flat().join(" ") || undefined,
     callbackPort: input.callback_port,
+    redirectUri: input.redirect_uri,
+    authorizationParams:
+      params && Object.fromEntries(Object.entries(params).map(([name, value]) => [name, String(value)])),
+    resource: input.resource,
+    assumePkce: input.assume_pkce,
   };
 }
 

@@ -43,7 +43,9 @@ export async function authorizationServer() {
       registration_endpoint: `${self.issuer}/register`,
       revocation_endpoint: `${self.issuer}/revoke`,
       response_types_supported: ["code"],
+      code_challenge_methods_supported: ["S256"],
       authorization_response_iss_parameter_supported: true,
+      ...self.metadata,
     }),
     "/register": (_, body) => ({ ...JSON.parse(body), client_id: randomUUID() }),
     "/token": (fields) => GRANTS[fields.grant_type](fields),
@@ -58,11 +60,13 @@ export async function authorizationServer() {
     if (path === "/authorize") {
       const code = randomUUID();
       codes.set(code, fields);
-      const query = new URLSearchParams({ code, state: fields.state, iss: self.issuer });
+      const query = new URLSearchParams({ code, state: fields.state, iss: self.metadata.issuer ?? self.issuer });
       return response.writeHead(302, { location: `${fields.redirect_uri}?${query}` }).end();
     }
-    const answer = ROUTES[path]?.(fields, body);
+    const answer = ROUTES[path.replace(/(authorization-server)\/.*/, "$1")]?.(fields, body);
     if (fields.grant_type === "refresh_token") await self.beforeRefreshAnswer();
+    const untidy = self.rewrite[path]?.(answer, fields);
+    if (untidy) return response.end(typeof untidy === "string" ? untidy : JSON.stringify(untidy));
     response.writeHead(answer ? 200 : 400, { "content-type": "application/json" });
     response.end(JSON.stringify(answer || { error: "invalid_grant" }));
   });
@@ -75,6 +79,10 @@ export async function authorizationServer() {
     /** By then, the old refresh token has been used up. */
     beforeRefreshAnswer: async () => {},
     loginPage: undefined as string | undefined,
+    /** Replaces members of its metadata. */
+    metadata: {} as Record<string, unknown>,
+    /** By path, what to send with 200 in place of the tidy answer, which is false for a refusal. */
+    rewrite: {} as Record<string, (answer, fields) => unknown>,
     access,
     refresh,
     requests,
@@ -86,11 +94,11 @@ export async function authorizationServer() {
 
 /** Everything needs the scope `read`, and a call whose text is "write" needs that scope too. */
 export async function protectedServer() {
-  const trusts = { issuer: await authorizationServer() };
+  const trusts = { issuer: await authorizationServer(), metadata: {} };
   const server = await modernServer({
     intercept({ path, headers, message }, response) {
       if (path === "/metadata") {
-        const metadata = { resource: server.url, authorization_servers: [trusts.issuer.issuer] };
+        const metadata = { resource: server.url, authorization_servers: [trusts.issuer.issuer], ...trusts.metadata };
         return response.writeHead(200, { "content-type": "application/json" }).end(JSON.stringify(metadata));
       }
       const refuse = (status: number, details: string) =>

@@ -1,7 +1,7 @@
-import { type Fields, isFields } from "../document.ts";
+import { type Fields, isFields, valueAt } from "../document.ts";
 import type { Piece } from "../variables.ts";
 import { type Dialect, type ServerContext, wrapper } from "./dialect.ts";
-import { commonFields, extended, fromMilliseconds, withhold, withScopes } from "./entry.ts";
+import { commonFields, extended, fromMilliseconds, withhold, withOAuth } from "./entry.ts";
 import { type Effect, effectOf, type ToolRule, withToolRules } from "./tool-rules.ts";
 
 /** Codex's `config.toml`. It expands nothing, and has fields that name variables. */
@@ -12,8 +12,12 @@ export const codex: Dialect = {
 
 export function codexFields(written: Fields, context: ServerContext): Fields {
   const { env_vars, http_headers, env_http_headers, bearer_token_env_var, ...rest } = written;
-  const { tool_timeout_sec, startup_timeout_sec, startup_timeout_ms, scopes, ...shared } = rest;
-  const entry = withApprovals(withScopes(commonFields(shared, context), scopes), context);
+  const { tool_timeout_sec, startup_timeout_sec, startup_timeout_ms, scopes, oauth_resource, ...shared } = rest;
+  const { mcp_oauth_callback_port: callback_port, mcp_oauth_callback_url: callback_url } = context.root;
+  // Only a client that is registered already needs the file's own redirect address.
+  const callback = valueAt(shared, ["oauth", "client_id"]) ? { callback_port, callback_url } : {};
+  const login = { scopes, resource: oauth_resource, ...callback };
+  const entry = withApprovals(withOAuth(commonFields(shared, context), login), context);
   for (const field of ["experimental_environment", "environment_id"]) {
     if ((entry[field] ?? "local") !== "local") {
       withhold(context, field, "runs it on another machine, which Toolrack cannot do", "Delete this to run it here.");

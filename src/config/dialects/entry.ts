@@ -99,8 +99,9 @@ export function withhold({ diagnostics, path }: ServerContext, field: string, ca
   diagnostics.unresolved([...path, field], `${cause}, so the server is withheld. ${way}`);
 }
 
-/** The scopes of a login limit what its token can do. Some clients write them outside `oauth`. */
-export function withScopes(entry: Fields, scopes: unknown): Fields {
-  if (scopes === undefined || entry.url === undefined || entry.oauth === false) return entry;
-  return { ...entry, oauth: { scopes, ...(isFields(entry.oauth) && entry.oauth) } };
+/** Adds settings of a login that a client writes outside `oauth`, or implies. Those inside `oauth` win. */
+export function withOAuth(entry: Fields, settings: Fields): Fields {
+  const given = Object.entries(settings).filter(([, value]) => value !== undefined);
+  if (given.length === 0 || entry.url === undefined || entry.oauth === false) return entry;
+  return { ...entry, oauth: { ...Object.fromEntries(given), ...(isFields(entry.oauth) && entry.oauth) } };
 }

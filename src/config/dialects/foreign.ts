@@ -2,7 +2,7 @@ import { parseEnv } from "node:util";
 import { didYouMean } from "../../errors/index.ts";
 import { type Fields, isFields, type Path } from "../document.ts";
 import { resolvePath } from "../home.ts";
-import { LOCAL_FIELDS, OAUTH_FIELDS, REMOTE_FIELDS, SERVER_FIELDS } from "../schema/server.ts";
+import { LOCAL_FIELDS, OAUTH_FIELDS, REMOTE_FIELDS, redirectUri, SERVER_FIELDS } from "../schema/server.ts";
 import { type Dialect, type ServerContext, workspaceFolder } from "./dialect.ts";
 import { extended, withhold } from "./entry.ts";
 
@@ -86,17 +86,29 @@ function expand(entry: Fields, { pieces }: Foreign, context: ServerContext): Fie
 /** With these, a client sends its secret to one issuer only, whichever the server names. */
 const ISSUER_PINS = ["token_url", "auth_server_metadata_url"];
 
-/** Other clients write `clientId`, `clientSecret`, `callbackPort`, and `scope` or `scopes`. */
+/** Other clients' names for our fields, once they are in snake case. */
+const OAUTH_SPELLINGS = new Map([
+  ["scope", "scopes"],
+  ["oauth_scopes", "scopes"],
+  ["callback_url", "redirect_uri"],
+]);
+
 function translateOAuth(written: unknown, context: ServerContext): unknown {
   const { diagnostics, path } = context;
   if (!isFields(written)) return written === false ? false : undefined;
   const { enabled, ...settings } = written;
   if (enabled === false) return false;
+  // This spelling is Claude's. A client that means another address by it has written that address by now.
+  if (typeof settings.callbackPort === "number" && !settings.redirect_uri)
+    settings.redirectUri ||= `http://localhost:${settings.callbackPort}/callback`;
   const hasUnboundSecret = Boolean(settings.clientSecret ?? settings.client_secret) && !settings.issuer;
   const entries = Object.entries(settings).flatMap(([name, value]) => {
     if (value === null || value === "") return [];
-    const field = name === "scope" ? "scopes" : name.replace(/[A-Z]/g, (capital) => `_${capital.toLowerCase()}`);
-    if (OAUTH_FIELDS.includes(field)) return [[field, value]];
+    const snakeCase = name.replace(/[A-Z]/g, (capital) => `_${capital.toLowerCase()}`);
+    const field = OAUTH_SPELLINGS.get(snakeCase) ?? snakeCase;
+    // An address that only the other client can answer, such as one with its own scheme, leaves the file usable.
+    const isUsable = field !== "redirect_uri" || redirectUri.safeParse(value).success;
+    if (OAUTH_FIELDS.includes(field) && isUsable) return [[field, value]];
     if (hasUnboundSecret && ISSUER_PINS.includes(field)) {
       const cause = `"${name}" says where the client secret may go, and Toolrack does not read it`;
       withhold(context, "oauth", cause, 'Add "issuer" beside it, with the authorization server\'s address.');

@@ -2,7 +2,7 @@ import { existsSync } from "node:fs";
 import { type Fields, valueAt } from "../document.ts";
 import { claudeFiles, narrowAsClaude } from "./claude.ts";
 import { type Dialect, placeholders, wrapper } from "./dialect.ts";
-import { commonFields, withScopes } from "./entry.ts";
+import { commonFields, withOAuth } from "./entry.ts";
 import { geminiFiles, namedPolicyFiles, narrowAsGemini } from "./gemini.ts";
 import { kiroFiles, narrowAsKiro } from "./kiro.ts";
 
@@ -10,8 +10,10 @@ import { kiroFiles, narrowAsKiro } from "./kiro.ts";
 export const mcpServers: Dialect = {
   serversAt: (root) => wrapper(root, "mcpServers"),
   foreign: {
-    translate: (written, context) =>
-      withScopes(splitCommandLine(commonFields(written, context)), valueAt(written, ["auth", "scopes"])),
+    translate: ({ oauthScopes, ...written }, context) =>
+      withOAuth(splitCommandLine(commonFields(written, context)), {
+        scopes: oauthScopes ?? valueAt(written, ["auth", "scopes"]),
+      }),
     pieces(text, context) {
       const whole = /^\$([A-Za-z_]\w*)$/.exec(text)?.[1];
       return whole ? [{ variable: whole }] : placeholders(text, /^(?:env:)?([A-Za-z_]\w*)(?::-(.*))?$/s, context);

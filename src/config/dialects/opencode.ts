@@ -3,7 +3,7 @@ import { type Fields, isFields, valueAt } from "../document.ts";
 import { mayBeginWith } from "../glob.ts";
 import { userHome } from "../home.ts";
 import { type Dialect, piecesOf, type ServerContext, wrapper } from "./dialect.ts";
-import { commonFields, extended, fromMilliseconds } from "./entry.ts";
+import { commonFields, extended, fromMilliseconds, withOAuth } from "./entry.ts";
 import { listAt, textOr } from "./side-files.ts";
 import { type Effect, effectOf, nameForModels, rulesAfter, type ToolRule, withToolRules } from "./tool-rules.ts";
 
@@ -28,7 +28,7 @@ export const opencode: Dialect = {
         Object.assign(entry, { command, args });
       }
       entry.env = extended(entry.env, environment);
-      return withTimeouts(entry, timeout);
+      return withTimeouts(withRedirect(entry), timeout);
     },
     pieces: (text) =>
       piecesOf(text, /\{((?:env|file):[^{}]+)\}/, (inside) =>
@@ -55,6 +55,15 @@ export const opencode: Dialect = {
     },
   },
 };
+
+const CALLBACK_PORT = 19_876;
+
+/** A client that was registered for opencode has opencode's redirect address. */
+function withRedirect(entry: Fields): Fields {
+  const { clientId, callbackPort, redirect_uri } = isFields(entry.oauth) ? entry.oauth : {};
+  if (redirect_uri || !(clientId || callbackPort)) return entry;
+  return withOAuth(entry, { redirectUri: `http://127.0.0.1:${callbackPort ?? CALLBACK_PORT}/mcp/oauth/callback` });
+}
 
 /** One number limits both the start and each call. opencode 2 has a number for each. */
 function withTimeouts(entry: Fields, timeout: unknown): Fields {

@@ -22,6 +22,25 @@ const headers = z.record(
   headerSetting,
 );
 
+/** The login's code travels in this address, so plain http may not leave the machine. */
+export const redirectUri = z
+  .string()
+  .regex(/^(http:\/\/(localhost|127\.0\.0\.1|\[::1\])(:[1-9]\d*)?|https:\/\/[^\s/?#@]+)([/?][^\s#]*)?$/, {
+    error: "must be an http:// address on localhost, 127.0.0.1 or [::1], or an https:// address",
+  })
+  .refine((address) => !/^https?:/.test(address) || URL.canParse(address), "has a host or port that is not valid");
+
+/** These protect the login or have a field of their own, and a `request` object could replace them all. */
+const OWN_PARAMS =
+  /^(state|code_challenge(_method)?|redirect_uri|client_(id|secret)|scope|resource|response_(type|mode)|request(_uri)?)$/i;
+const authorizationParams = z
+  .record(z.string(), z.union([text, z.number(), z.boolean()], { error: "must be text" }))
+  .superRefine((params, context) => {
+    const message = `is Toolrack's to set. Remove it, or use a field of "oauth" such as "scopes" or "resource"`;
+    for (const name of Object.keys(params))
+      if (OWN_PARAMS.test(name.trim())) context.addIssue({ code: "custom", path: [name], message });
+  });
+
 const oauthFields = fields({
   grant: z.enum(["authorization_code", "client_credentials"]).optional().meta({ default: "authorization_code" }),
   client_id: valueOr(text).optional().describe("A client that is registered already."),
@@ -37,6 +56,13 @@ const oauthFields = fields({
     .optional()
     .describe("Asked for in place of those that the server names."),
   callback_port: z.int().min(1).max(65_535).optional().describe("The port of http://127.0.0.1:PORT/callback."),
+  redirect_uri: redirectUri.optional().describe("The redirect address that is registered for the client."),
+  authorization_params: authorizationParams.optional().describe("Further parameters for the login page's address."),
+  resource: z
+    .union([z.literal(false), filled], { error: "must be false, or the resource's identifier" })
+    .optional()
+    .describe("Sent as the resource parameter, in place of the server's own. With false, none is sent."),
+  assume_pkce: z.boolean().optional().describe("With true, an issuer need not declare that it supports PKCE."),
 });
 
 export const OAUTH_FIELDS = Object.keys(oauthFields.shape);

@@ -7,7 +7,6 @@ import {
   type FetchLike,
   type OAuthClientInformationMixed,
   type OAuthClientProvider,
-  type OAuthDiscoveryState,
   OAuthError,
   type OAuthTokens,
   refreshAuthorization,
@@ -18,12 +17,29 @@ import type { Redact } from "../../log/redact.ts";
 import { fetchOver, introduce, sendOver } from "../http/exchange.ts";
 import { createDispatcher, explainNetworkError } from "../http/network.ts";
 import type { Account, Authorization, Challenge, Tokens } from "./account.ts";
+import { withTidyAnswers } from "./answers.ts";
+import { discover, IssuerRefused, issuerIn, requirePkce } from "./discovery.ts";
 
 const REQUEST_MS = 20_000;
 const MAX_CAUSE_CHARS = 300;
 const LONGEST_MARGIN_SECONDS = 30;
 /** After any other error, such as an outage, the refresh token may still be good. */
-const FINAL_ERRORS = ["invalid_grant", "invalid_client", "unauthorized_client", "invalid_scope", "invalid_request"];
+const FINAL_ERRORS = [
+  ...["invalid_grant", "invalid_client", "unauthorized_client", "invalid_scope", "invalid_request", "access_denied"],
+  // OpenID Connect's, which Entra sends when a policy wants the person back.
+  ...["interaction_required", "login_required", "consent_required"],
+  // GitHub's and Slack's own.
+  ...["bad_refresh_token", "invalid_refresh_token", "token_revoked", "token_expired"],
+];
+/** By the host of the login page. Google gives a refresh token only for these, and ignores `offline_access`. */
+const USUAL_PARAMS = new Map([["accounts.google.com", { access_type: "offline", prompt: "consent" }]]);
+/** The setting that mends a refusal, by the words of the issuer or the SDK. */
+const ADVICE: readonly [RegExp, string][] = [
+  [/invalid_target|AADSTS(901002|9010010)\b/, 'set "oauth.resource" to false, or to the value that the issuer expects'],
+  [/^Protected resource .* does not match/, 'if the first is right, set "oauth.resource" to it'],
+  [/(?<!"oauth\.)redirect.ur[il]/i, 'set "oauth.redirect_uri" to an address that the issuer accepts'],
+  [/client registration/i, 'register a client there, and set "oauth.client_id"'],
+];
 
 /** The person's part of the authorization code flow. */
 export interface Consent {
@@ -48,13 +64,24 @@ export async function withFetch<T>(work: (fetchFn: FetchLike) => Promise<T>): Pr
   }
 }
 
+/** For discovery, registration and tokens. The SDK has no way to choose a token request's `resource`. */
+function withIssuer<T>(settings: OAuthSettings, work: (fetchFn: FetchLike) => Promise<T>): Promise<T> {
+  return withFetch((fetchFn) =>
+    work(
+      withTidyAnswers((url, init) => {
+        if (init?.body instanceof URLSearchParams) setResource(init.body, settings);
+        return fetchFn(url, init);
+      }),
+    ),
+  );
+}
+
 /** Discovers the issuer and gets a new grant: with `consent` for a person, and without it by client credentials. */
 export function obtain(account: Account, before: Authorization | undefined, challenge: Challenge, consent?: Consent) {
   const { settings, server } = account;
   const { scope, metadataUrl, isStepUp } = challenge;
   const wanted = settings.scope ?? (isStepUp ? computeScopeUnion(before?.scope, scope) : scope);
-  const flow: { discovery?: OAuthDiscoveryState; client?: Authorization["client"]; url?: URL; grant?: Authorization } =
-    {};
+  const flow: { client?: Authorization["client"]; url?: URL; tokens?: OAuthTokens } = {};
   let verifier = "";
 
   const provider: OAuthClientProvider = {
@@ -68,11 +95,6 @@ export function obtain(account: Account, before: Authorization | undefined, chal
       token_endpoint_auth_method: "none",
     },
     ...(consent ? { state: () => consent.state } : { prepareTokenRequest: clientCredentialsRequest }),
-    discoveryState: () => flow.discovery,
-    saveDiscoveryState(discovery) {
-      requireExpectedIssuer(account, before, issuerIn(discovery));
-      flow.discovery = discovery;
-    },
     clientInformation(context) {
       const configured = configuredClient(settings);
       if (configured) return { ...configured, ...(context && { issuer: context.issuer }) };
@@ -82,21 +104,7 @@ export function obtain(account: Account, before: Authorization | undefined, chal
     },
     saveClientInformation: (client) => void Object.assign(flow, { client }),
     tokens: () => undefined,
-    saveTokens(tokens) {
-      const { discovery, client, url } = flow;
-      if (!discovery) return;
-      const scope = computeScopeUnion(url?.searchParams.get("scope") ?? wanted, tokens.scope);
-      const { redirectUrl } = consent ?? {};
-      flow.grant = {
-        issuer: issuerIn(discovery),
-        discovery,
-        client,
-        redirectUrl,
-        scope,
-        asked: wanted,
-        tokens: kept(tokens),
-      };
-    },
+    saveTokens: (tokens) => void Object.assign(flow, { tokens }),
     redirectToAuthorization: (url) => void Object.assign(flow, { url }),
     codeVerifier: () => verifier,
     saveCodeVerifier(made) {
@@ -104,20 +112,39 @@ export function obtain(account: Account, before: Authorization | undefined, chal
     },
   };
 
-  return withFetch(async (fetchFn): Promise<Authorization> => {
-    const options = {
-      serverUrl: server.url,
-      fetchFn,
-      ...(wanted && { scope: wanted }),
-      ...(metadataUrl && { resourceMetadataUrl: new URL(metadataUrl) }),
-    };
+  return withIssuer(settings, async (fetchFn): Promise<Authorization> => {
+    const discovery = await discover(account, before, metadataUrl, fetchFn);
+    if (consent) requirePkce(discovery, settings);
+    const issuer = issuerIn(discovery);
+    provider.discoveryState = () => discovery;
+    // The SDK takes only the server's own address for a resource, and the config may vouch for another.
+    if (settings.resource && settings.resource === discovery.resourceMetadata?.resource)
+      provider.validateResourceURL = async () => undefined;
+
+    const options = { serverUrl: server.url, fetchFn, ...(wanted && { scope: wanted }) };
     await auth(provider, options);
-    if (consent && flow.url && flow.discovery) {
-      await auth(provider, { ...options, ...codeIn(await consent.ask(flow.url), issuerIn(flow.discovery)) });
+    if (consent && flow.url) {
+      await auth(provider, { ...options, ...codeIn(await consent.ask(loginPage(flow.url, settings)), issuer) });
     }
-    if (!flow.grant) throw new Error("the authorization server gave no token");
-    return flow.grant;
+    const { client, url, tokens } = flow;
+    if (!tokens) throw new Error("the authorization server gave no token");
+    const scope = computeScopeUnion(url?.searchParams.get("scope") ?? wanted, tokens.scope);
+    return { issuer, discovery, client, redirectUrl: consent?.redirectUrl, scope, asked: wanted, tokens: kept(tokens) };
   });
+}
+
+/** The config's schema keeps the flow's own parameters out of `authorizationParams`. */
+function loginPage(url: URL, settings: OAuthSettings): URL {
+  const page = new URL(url);
+  const extra = { ...USUAL_PARAMS.get(page.hostname), ...settings.authorizationParams };
+  for (const [name, value] of Object.entries(extra)) page.searchParams.set(name, value);
+  setResource(page.searchParams, settings);
+  return page;
+}
+
+function setResource(params: URLSearchParams, { resource }: OAuthSettings): void {
+  if (resource === false) params.delete("resource");
+  else if (resource !== undefined) params.set("resource", resource);
 }
 
 /** Goes to the saved issuer, with no new discovery. The grant comes back without tokens if the issuer has ended it. */
@@ -134,7 +161,9 @@ export async function refresh(
     ...(resourceMetadata && { resource: resourceMetadata.resource }),
   };
   try {
-    const tokens = await withFetch((fetchFn) => refreshAuthorization(authorizationServerUrl, { ...request, fetchFn }));
+    const tokens = await withIssuer(settings, (fetchFn) =>
+      refreshAuthorization(authorizationServerUrl, { ...request, fetchFn }),
+    );
     return { ...grant, tokens: kept(tokens) };
   } catch (error) {
     if (error instanceof OAuthError && FINAL_ERRORS.includes(error.code)) return { ...grant, tokens: undefined };
@@ -169,16 +198,9 @@ export async function revoke({ settings }: Account, grant: Authorization, tokens
 /** One short line. For an answer that is no OAuth error, the SDK quotes its parser and then the whole page. */
 export function explainIssuerFailure(error: unknown, redact: Redact): string {
   const text = explainNetworkError(error).text.replace(/Invalid OAuth error response.*/s, "no OAuth answer");
-  return redact(text).replace(/\s+/g, " ").slice(0, MAX_CAUSE_CHARS);
-}
-
-/** The server names its issuer, so a server that changes hands could otherwise collect the configured secret. */
-function requireExpectedIssuer(account: Account, before: Authorization | undefined, found: string): void {
-  const { issuer, clientId } = account.settings;
-  const expected = issuer ?? (clientId === undefined ? undefined : before?.issuer);
-  if (expected === undefined || expected.replace(/\/$/, "") === found.replace(/\/$/, "")) return;
-  const remedy = issuer ? 'change "oauth.issuer"' : `run \`${account.command("logout")}\` first`;
-  throw new Error(`the server names the issuer ${found}, not ${expected}; if that is right, ${remedy}`);
+  const short = (part: string): string => redact(part).replace(/\s+/g, " ").slice(0, MAX_CAUSE_CHARS);
+  const advice = error instanceof IssuerRefused ? error.advice : ADVICE.find(([sign]) => sign.test(text))?.[1];
+  return (advice ? [text, advice] : [text]).map(short).join("; ");
 }
 
 function codeIn(query: URLSearchParams, issuer: string): { authorizationCode: string; iss?: string } {
@@ -190,10 +212,6 @@ function codeIn(query: URLSearchParams, issuer: string): { authorizationCode: st
 
 function clientCredentialsRequest(scope?: string): URLSearchParams {
   return new URLSearchParams({ grant_type: "client_credentials", ...(scope && { scope }) });
-}
-
-function issuerIn({ authorizationServerMetadata, authorizationServerUrl }: OAuthDiscoveryState): string {
-  return authorizationServerMetadata?.issuer ?? authorizationServerUrl;
 }
 
 function configuredClient({ clientId, clientSecret }: OAuthSettings): OAuthClientInformationMixed | undefined {

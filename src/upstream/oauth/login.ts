@@ -1,14 +1,11 @@
-import { randomBytes } from "node:crypto";
-import { once } from "node:events";
-import { createServer } from "node:http";
-import type { AddressInfo } from "node:net";
 import type { Config, RemoteServer } from "../../config/model.ts";
-import { didYouMean, messageOf, ToolrackError } from "../../errors/index.ts";
+import { didYouMean, ToolrackError } from "../../errors/index.ts";
 import { createRedactor } from "../../log/redact.ts";
 import { explainNetworkError } from "../http/network.ts";
 import { waitFor } from "../wait.ts";
 import { Account, type Authorization, type Challenge, usesOAuth } from "./account.ts";
 import { challengeIn } from "./bearer.ts";
+import { type Callback, openCallback } from "./callback.ts";
 import { explainIssuerFailure, obtain, revoke, withFetch } from "./issuer.ts";
 import type { TokenVault } from "./vault.ts";
 
@@ -21,12 +18,13 @@ export interface LoginOptions {
   readonly vault?: TokenVault;
 }
 
+export interface LoggedIn extends Pick<Authorization, "issuer" | "scope"> {
+  /** The issuer gave a person no refresh token, so the login ends with its access token: at `endsAt`, if that is known. */
+  readonly unrenewable?: { readonly endsAt: number | undefined };
+}
+
 /** An earlier login stays as it is until the new one has succeeded. */
-export async function logIn(
-  config: Config,
-  name: string,
-  options: LoginOptions,
-): Promise<Pick<Authorization, "issuer" | "scope">> {
+export async function logIn(config: Config, name: string, options: LoginOptions): Promise<LoggedIn> {
   const account = accountOf(config, name, options.vault);
   if (!usesOAuth(account.server)) {
     const reason = account.server.oauth === false ? '"oauth" is false' : 'its "headers" or "url" hold a credential';
@@ -38,11 +36,12 @@ export async function logIn(
     const challenge = noted?.isStepUp ? { ...noted, metadataUrl: fresh?.metadataUrl ?? noted.metadataUrl } : fresh;
     const grant = await authorize(account, before, challenge ?? noted ?? {}, options);
     await account.update(async () => ({ grant }));
-    return { issuer: grant.issuer, scope: grant.scope };
+    const { issuer, scope, tokens } = grant;
+    const isRenewable = tokens?.refresh !== undefined || account.settings.grant === "client_credentials";
+    return { issuer, scope, ...(!isRenewable && { unrenewable: { endsAt: tokens?.renewAt } }) };
   } catch (error) {
     const cause = explainIssuerFailure(error, createRedactor([account.settings.clientSecret ?? ""]));
-    const advice = /client registration/i.test(cause) ? '. Register a client there, and set "oauth.client_id"' : "";
-    throw new ToolrackError("login_failed", `Cannot log in to ${name}: ${cause}${advice}`);
+    throw new ToolrackError("login_failed", `Cannot log in to ${name}: ${cause}`);
   }
 }
 
@@ -96,7 +95,7 @@ async function authorize(
   options: LoginOptions,
 ) {
   if (account.settings.grant === "client_credentials") return obtain(account, before, challenge);
-  const callback = await listen(account.settings.callbackPort, before);
+  const callback = await openCallback(account.settings, before?.redirectUrl);
   const ask = async (url: URL): Promise<URLSearchParams> => {
     // The server chose this address, and a desktop would open a file or an application just as readily.
     if (!/^https?:$/.test(url.protocol)) throw new Error(`its login page is at a ${url.protocol} address`);
@@ -106,52 +105,4 @@ async function authorize(
     });
   };
   return obtain(account, before, challenge, { ...callback, ask }).finally(callback.close);
-}
-
-/** The last login's port comes first, since its client is registered for that address. */
-function listen(configured: number | undefined, before: Authorization | undefined): Promise<Callback> {
-  const last = before?.redirectUrl === undefined ? 0 : Number(new URL(before.redirectUrl).port);
-  return listenForCallback(configured ?? last).catch((error) => {
-    if (configured === undefined) return listenForCallback(0);
-    throw new Error(`cannot listen on "oauth.callback_port": ${messageOf(error)}`);
-  });
-}
-
-/** Where the browser comes back to. */
-export interface Callback {
-  readonly redirectUrl: string;
-  readonly state: string;
-  /** The query of the first address that carries `state`. */
-  readonly answer: Promise<URLSearchParams>;
-  /** Takes an address that a person pasted. False if it does not belong to this login. */
-  offer(address: string): boolean;
-  close(): void;
-}
-
-/** Listens on loopback. Port 0 is any free one. */
-async function listenForCallback(port: number): Promise<Callback> {
-  const state = randomBytes(24).toString("base64url");
-  let resolve: (query: URLSearchParams) => void = () => {};
-  const answer = new Promise<URLSearchParams>((done) => {
-    resolve = done;
-  });
-  const offer = (address: string): boolean => {
-    const query = new URLSearchParams(/\?([^#\s"']*)/.exec(address)?.[1]);
-    const isAnswer = query.get("state") === state && (query.has("code") || query.has("error"));
-    if (isAnswer) resolve(query);
-    return isAnswer;
-  };
-  const server = createServer(({ url = "" }, response) => {
-    const isAnswer = offer(url);
-    response.writeHead(isAnswer ? 200 : 400, { "content-type": "text/plain; charset=utf-8", connection: "close" });
-    response.end(isAnswer ? "Toolrack has the answer. Go back to the terminal." : "This is not the awaited login.");
-  });
-  await once(server.listen(port, "127.0.0.1"), "listening");
-  return {
-    redirectUrl: `http://127.0.0.1:${(server.address() as AddressInfo).port}/callback`,
-    state,
-    answer,
-    offer,
-    close: () => server.close().closeAllConnections(),
-  };
 }
