@@ -12,12 +12,12 @@ import pg from "pg";
 import { messageOf } from "../errors/index.ts";
 import type { Engine, Tables } from "./database.ts";
 import { nameOf, type PostgresLocation } from "./location.ts";
-import { connectionUrls, lacksTls, mayWorkWithoutTls } from "./postgres-tls.ts";
+import { connectionUrls, explainTlsFailure, lacksTls, mayWorkOtherwise } from "./postgres-tls.ts";
 
 const MOST_CONNECTIONS = 10;
 const CONNECT_MS = 5000;
-/** After a server has turned TLS down, new connections do not ask for it for this long. */
-const PLAIN_MS = 2 * CONNECT_MS;
+/** After a server has turned down the first choice of TLS or plain text, new connections skip it for this long. */
+const SECOND_CHOICE_MS = 2 * CONNECT_MS;
 const QUERY_MS = 5000;
 const PATIENT_QUERY_MS = 10 * 60_000;
 const LONG_SILENCE_MS = 60_000;
@@ -52,8 +52,8 @@ interface Pool {
 }
 
 function poolAt(location: PostgresLocation, max: number): Pool {
-  const { url, plainUrl } = connectionUrls(location.url, process.env);
-  let plainUntil = 0;
+  const { url, secondUrl } = connectionUrls(location.url, process.env);
+  let secondUntil = 0;
   const types = new pg.TypeOverrides();
   types.setTypeParser(pg.types.builtins.INT8, Number);
   const pool = new pg.Pool({
@@ -66,23 +66,23 @@ function poolAt(location: PostgresLocation, max: number): Pool {
     types,
     Client: class extends Client {
       constructor(config?: pg.ClientConfig) {
-        super({ ...config, connectionString: performance.now() < plainUntil ? plainUrl : url });
+        super({ ...config, connectionString: performance.now() < secondUntil ? secondUrl : url });
       }
     },
     onConnect: prepareSession,
   });
   // With no listener, a dropped connection would end the process. The pool replaces it, and its query just fails.
   pool.on("error", () => {});
-  const connectPlainly = (refusal: unknown): Promise<pg.PoolClient> => {
-    if (plainUrl === undefined || !mayWorkWithoutTls(refusal)) throw refusal;
-    plainUntil = performance.now() + PLAIN_MS;
+  const connectOtherwise = (refusal: unknown): Promise<pg.PoolClient> => {
+    if (secondUrl === undefined || !mayWorkOtherwise(refusal)) throw refusal;
+    secondUntil = performance.now() + SECOND_CHOICE_MS;
     return pool.connect().catch((error: unknown) => {
-      plainUntil = 0;
-      throw lacksTls(refusal) ? error : refusal;
+      secondUntil = 0;
+      throw lacksTls(refusal) || !mayWorkOtherwise(error) ? error : refusal;
     });
   };
   return {
-    connect: () => pool.connect().catch(connectPlainly),
+    connect: () => pool.connect().catch(connectOtherwise),
     end: async () => void (pool.ending || (await pool.end())),
   };
 }
@@ -106,14 +106,21 @@ class Client extends pg.Client {
   }
 }
 
+/** The connections whose session on the server is theirs alone, and has the timeout. */
+const direct = new WeakSet<pg.ClientBase>();
+
 /**
  * A server that waits for a lock does not notice that its client has left, so without a timeout of its own it would
- * fill up with abandoned reads. Poolers refuse that setting as a parameter of the connection.
+ * fill up with abandoned reads. A pooler lends the session to others, so there nothing may be set on it. A pooler
+ * shows itself by the process id that it makes up for its client.
  */
 async function prepareSession(client: pg.ClientBase): Promise<void> {
-  const text = `select set_config('statement_timeout', '${QUERY_MS}', false), getdatabaseencoding() as encoding`;
-  const query = { text, query_timeout: QUERY_MS };
-  const encoding = (await client.query<{ encoding: string }>(query)).rows[0]?.encoding ?? "";
+  const text = `select getdatabaseencoding() as encoding,
+    case when pg_backend_pid() = $1 then set_config('statement_timeout', '${QUERY_MS}', false) end as timeout`;
+  const query = { text, values: [Reflect.get(client, "processID")], query_timeout: QUERY_MS };
+  const { rows } = await client.query<{ encoding: string; timeout: string | null }>(query);
+  const { encoding = "", timeout } = rows[0] ?? {};
+  if (timeout) direct.add(client);
   if (!ENCODINGS.includes(encoding)) throw new Error(`its encoding is ${encoding}. Create it with ENCODING 'UTF8'.`);
 }
 
@@ -125,9 +132,9 @@ function kyselyOn(pool: Pool, { queryMs = QUERY_MS, silenceMs = QUERY_MS }: Pati
     set local idle_in_transaction_session_timeout = ${silenceMs}`;
   const driver: Driver = {
     init: async () => {},
-    acquireConnection: async () => new Loan(await pool.connect().catch(explain), queryMs),
-    beginTransaction: async (loan) => void (await loan.executeQuery(CompiledQuery.raw(begin))),
-    commitTransaction: async (loan) => void (await loan.executeQuery(CompiledQuery.raw("commit"))),
+    acquireConnection: async () => new Loan(await pool.connect().catch(explain), queryMs, begin),
+    beginTransaction: (loan: Loan) => loan.begin(),
+    commitTransaction: (loan: Loan) => loan.commit(),
     rollbackTransaction: (loan: Loan) => loan.rollBack(),
     releaseConnection: async (loan: Loan) => loan.end(),
     destroy: async () => {},
@@ -147,26 +154,44 @@ function explain(error: unknown): never {
   if (error instanceof AggregateError) throw error.errors[0];
   if (messageOf(error).includes("client password must be"))
     throw new Error("it needs a password, and the URL has none.");
-  if (lacksTls(error)) throw new Error("it offers no TLS, which sslmode or PGSSLMODE demands. Turn TLS on there.");
-  if (/self.signed certificate|unable to (verify|get)/i.test(messageOf(error)))
-    throw new Error(
-      `${messageOf(error)}. Name the file of its certificate's issuer in the URL, with sslrootcert=FILE.`,
-    );
-  throw error;
+  const tlsFailure = explainTlsFailure(error);
+  throw tlsFailure ? new Error(tlsFailure) : error;
 }
 
 /** A connection on loan from the pool. After a failed query its state is unknown, so it is closed and not reused. */
 class Loan implements DatabaseConnection {
   readonly #client: pg.PoolClient;
   readonly #timeoutMs: number;
+  readonly #begin: string;
+  #isInTransaction = false;
   #isBroken = false;
 
-  constructor(client: pg.PoolClient, timeoutMs: number) {
+  constructor(client: pg.PoolClient, timeoutMs: number, begin: string) {
     this.#client = client;
     this.#timeoutMs = timeoutMs;
+    this.#begin = begin;
   }
 
-  async executeQuery<Row>({ sql, parameters }: CompiledQuery): Promise<QueryResult<Row>> {
+  async executeQuery<Row>(query: CompiledQuery): Promise<QueryResult<Row>> {
+    if (this.#isInTransaction || direct.has(this.#client)) return this.#send(query);
+    // Behind a pooler, only a transaction can carry the timeout.
+    await this.begin();
+    const result = await this.#send<Row>(query);
+    await this.commit();
+    return result;
+  }
+
+  async begin(): Promise<void> {
+    await this.#send(CompiledQuery.raw(this.#begin));
+    this.#isInTransaction = true;
+  }
+
+  async commit(): Promise<void> {
+    this.#isInTransaction = false;
+    await this.#send(CompiledQuery.raw("commit"));
+  }
+
+  async #send<Row>({ sql, parameters }: CompiledQuery): Promise<QueryResult<Row>> {
     const query = { text: sql, values: parameters.map(withoutNul), query_timeout: this.#timeoutMs };
     try {
       const { rows = [], rowCount } = await this.#client.query(query);
@@ -183,7 +208,7 @@ class Loan implements DatabaseConnection {
 
   /** Closing a broken connection rolls back too, and a second error would hide the cause. */
   async rollBack(): Promise<void> {
-    if (!this.#isBroken) await this.executeQuery(CompiledQuery.raw("rollback")).catch(() => {});
+    if (!this.#isBroken) await this.#send(CompiledQuery.raw("rollback")).catch(() => {});
   }
 
   end(): void {
