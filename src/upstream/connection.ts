@@ -15,6 +15,7 @@ import { type RequestOptions, Requests, ServerError } from "./requests.ts";
 import { initialize } from "./stdio/initialize.ts";
 
 const MAX_CAUSE_CHARS = 500;
+const TASKS = "io.modelcontextprotocol/tasks";
 const LISTEN_ACK_MS = 2000;
 const LISTEN_AGAIN_MS = 1000;
 
@@ -97,7 +98,11 @@ export class Connection {
   request(method: string, params: JsonObject, options: RequestOptions): Promise<JsonObject> {
     const meta = options.client?.meta;
     const sent = meta ? { ...params, _meta: { ...meta, ...(params._meta as JsonObject | undefined) } } : params;
-    return this.#requests.send(method, sent, this.#envelopeFor(options), options);
+    return this.#requests.send(method, sent, this.#withTasks(method, this.#envelopeFor(options)), options);
+  }
+
+  expect(options: RequestOptions): ReturnType<Requests["expect"]> {
+    return this.#requests.expect(options);
   }
 
   /** Asks to be told when a resource changes. Resolves to the function that ends that. */
@@ -165,6 +170,14 @@ export class Connection {
       "io.modelcontextprotocol/clientCapabilities": client.capabilities,
       "io.modelcontextprotocol/logLevel": this.capabilities.logging && client.logLevel,
     };
+  }
+
+  /** Toolrack follows a task for any caller, so it declares the extension whatever the client does. */
+  #withTasks(method: string, envelope: JsonObject | undefined): JsonObject | undefined {
+    if (!envelope || !this.capabilities.extensions?.[TASKS] || !/^tools\/call$|^tasks\//.test(method)) return envelope;
+    const declared = envelope["io.modelcontextprotocol/clientCapabilities"] as ClientCapabilities;
+    const extensions = { ...declared.extensions, [TASKS]: {} };
+    return { ...envelope, "io.modelcontextprotocol/clientCapabilities": { ...declared, extensions } };
   }
 
   #take(message: JSONRPCMessage): boolean {

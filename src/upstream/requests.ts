@@ -126,6 +126,18 @@ export class Requests {
     });
   }
 
+  /** Counts as a request under way until it is released, so that a task's questions and progress find its caller. */
+  expect(options: RequestOptions): { token: number; release(): void } {
+    const token = this.#nextId++;
+    const release = (): void => {
+      if (!this.#pending.delete(token)) return;
+      this.#callers.settled(options);
+      if (this.isIdle) this.onidle?.();
+    };
+    this.#pending.set(token, { options, unaskedBefore: this.#link.unaskedCount, stray: undefined, settle: release });
+    return { token, release };
+  }
+
   /** Takes the message if it belongs to one of these requests. A late answer is dropped. */
   take(message: JSONRPCMessage): boolean {
     if ("method" in message) {
@@ -170,7 +182,7 @@ function withMeta(params: JsonObject, ...parts: (object | undefined)[]): JsonObj
   return Object.assign({}, params, { _meta: Object.assign({}, params._meta, ...parts) });
 }
 
-function outcomeOf({ result, error }: JsonObject): JsonObject | Error {
+export function outcomeOf({ result, error }: JsonObject): JsonObject | Error {
   if (isObject(error)) {
     if (error.message === OVERSIZE || error.message === CONGESTED || error.message === OVERCROWDED)
       return new ToolrackError("too_large", error.message);

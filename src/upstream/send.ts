@@ -1,6 +1,8 @@
+import type { Progress } from "@modelcontextprotocol/client";
 import { messageOf, ToolrackError } from "../errors/index.ts";
 import { isObject, type JsonObject, nestsDeeperThan } from "../json/value.ts";
 import { canAnswer, type Question } from "./callers.ts";
+import type { Connection } from "./connection.ts";
 import { MAX_MESSAGE_DEPTH } from "./lines.ts";
 import { NotDelivered } from "./link.ts";
 import { paramHeaders } from "./param-headers.ts";
@@ -9,6 +11,8 @@ import type { Supervisor } from "./supervisor.ts";
 import { waitFor } from "./wait.ts";
 
 const MAX_INPUT_REQUESTS = 10;
+/** How long past the call's deadline a server is asked to keep its task. */
+const TASK_KEPT_MS = 60_000;
 
 export function unavailable(server: Supervisor, cause = server.status.error ?? `it is ${server.state}`): ToolrackError {
   return new ToolrackError("server_unavailable", `server ${server.config.name} is unavailable: ${cause}`);
@@ -26,7 +30,10 @@ async function send(
   if (!connection) throw unavailable(server);
   const began = performance.now();
   try {
-    const result = await connection.request(method, params, options);
+    const isCall = method === "tools/call";
+    const asTask = isCall && connection.capabilities.tasks?.requests?.tools?.call && needsTask(server, params.name);
+    let result = await (asTask ? callAsTask(connection, params, options) : connection.request(method, params, options));
+    if (isCall && result.resultType === "task") result = await follow(connection, result, options, began);
     if (!nestsDeeperThan(result, MAX_MESSAGE_DEPTH)) return result;
     throw new ToolrackError("too_large", `the answer nests deeper than the limit of ${MAX_MESSAGE_DEPTH}`);
   } catch (error) {
@@ -35,6 +42,70 @@ async function send(
   }
   await waitFor(server.settle({ evenDuringBackoff: true }), timeLeft(options, began));
   return send(server, method, params, timeLeft(options, began), false);
+}
+
+function needsTask({ connection, tools }: Supervisor, name: unknown): boolean {
+  const tool = tools.definitions.find((one) => one.name === name);
+  const execution = tool && "execution" in tool && tool.execution;
+  return !connection?.isModern && isObject(execution) && execution.taskSupport === "required";
+}
+
+/** In revision 2025-11-25 the caller asks for a task. A newer server decides by itself. */
+async function callAsTask(connection: Connection, params: JsonObject, options: RequestOptions): Promise<JsonObject> {
+  const began = performance.now();
+  const progress = options.onProgress && new TaskProgress(options.onProgress);
+  const { token, release } = connection.expect({ ...options, onProgress: progress?.pass });
+  const asked = {
+    ...params,
+    task: { ttl: Math.ceil(options.timeoutSeconds * 1000) + TASK_KEPT_MS },
+    ...(progress && { _meta: { progressToken: token } }),
+  };
+  // Without the signal, since only the answer says which task to cancel.
+  const starting = connection.request("tools/call", asked, { ...options, signal: undefined, onProgress: undefined });
+  try {
+    const answer = await waitFor(starting, { signal: options.signal }).catch((error: unknown) => {
+      starting.then(async ({ task }) => isObject(task) && (await tasks()).cancelTask(connection, task)).catch(() => {});
+      throw error;
+    });
+    return isObject(answer.task) ? await follow(connection, answer.task, options, began, progress) : answer;
+  } finally {
+    release();
+  }
+}
+
+const tasks = () => import("./tasks.ts");
+
+async function follow(
+  connection: Connection,
+  created: JsonObject,
+  options: RequestOptions,
+  began: number,
+  progress = options.onProgress && new TaskProgress(options.onProgress),
+): Promise<JsonObject> {
+  const { followTask } = await tasks();
+  const secondsLeft = timeLeft(options, began).timeoutSeconds;
+  return followTask(created, { connection, options, secondsLeft, onStatus: progress?.tell, gather });
+}
+
+/** A task's status messages count as progress until its server sends some. The number must rise throughout. */
+class TaskProgress {
+  readonly #onProgress: (progress: Progress) => void;
+  #told = 0;
+  #hasOwn = false;
+
+  constructor(onProgress: (progress: Progress) => void) {
+    this.#onProgress = onProgress;
+  }
+
+  readonly tell = (message: string): void => {
+    if (!this.#hasOwn) this.#onProgress({ progress: this.#told++, message });
+  };
+
+  readonly pass = ({ progress, total, ...rest }: Progress): void => {
+    this.#hasOwn = true;
+    const whole = typeof total === "number" && { total: total + this.#told };
+    this.#onProgress({ ...rest, progress: progress + this.#told, ...whole });
+  };
 }
 
 export function sendToolCall(

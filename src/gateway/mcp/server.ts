@@ -13,6 +13,7 @@ import {
 } from "@modelcontextprotocol/server";
 import { instructionsFor, ownInstructions } from "../../call/instructions.ts";
 import { PATIENCE_SECONDS } from "../../call/listing.ts";
+import type { ToolDefinition } from "../../catalog/definition.ts";
 import { ToolrackError } from "../../errors/index.ts";
 import { isObject, type JsonObject, jsonOf, markValue, reviveMarks } from "../../json/value.ts";
 import type { ResourceOrPrompt } from "../../policy/policy.ts";
@@ -51,7 +52,7 @@ type Handler = (exchange: Exchange) => Promise<JsonObject>;
 /** The SDK turns away a method that the client's revision lacks. */
 const HANDLERS = new Map(
   Object.entries<Handler>({
-    "tools/list": async ({ caller }) => ({ tools: await listTools(caller) }),
+    "tools/list": async ({ caller }) => ({ tools: (await listTools(caller)).map(withoutTasks) }),
     "tools/call": (exchange) => carry(exchange, callNamedTool),
     "prompts/list": ({ caller, signal }) => listItems(caller, PROMPTS, { signal }),
     "prompts/get": (exchange) => carry(exchange, getPrompt),
@@ -74,6 +75,12 @@ const HANDLERS = new Map(
     },
   }),
 );
+
+/** Toolrack follows a task itself, and a client that is told of one would refuse to call the tool plainly. */
+function withoutTasks(tool: ToolDefinition): object {
+  if (!("execution" in tool) || !isObject(tool.execution) || tool.execution.taskSupport === "forbidden") return tool;
+  return { ...tool, execution: { ...tool.execution, taskSupport: "forbidden" } };
+}
 
 export function isHandled(method: unknown): boolean {
   return HANDLERS.has(String(method));
