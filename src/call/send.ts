@@ -1,8 +1,10 @@
 /** The end of the pipeline: the call goes to its target, at most once. */
 
 import type { Progress } from "@modelcontextprotocol/client";
+import type { ToolDefinition } from "../catalog/definition.ts";
+import { mendResult, mendToolResult } from "../catalog/mend/results.ts";
 import { type ErrorCode, ToolrackError } from "../errors/index.ts";
-import { isObject, type JsonObject } from "../json/value.ts";
+import { isObject, type JsonObject, stringifyJson } from "../json/value.ts";
 import type { Redact } from "../log/redact.ts";
 import { hideIn } from "../log/redact.ts";
 import { CUT_KEY } from "../outputs/note.ts";
@@ -39,15 +41,19 @@ export async function send(call: Call): Promise<JsonObject> {
     if (options.signal?.aborted) throw new ToolrackError("aborted", "aborted before it was sent");
     environment.sending?.(call);
     if (target.kind === "tool") {
-      const { name } = target.entry.definition;
-      if (instance) return readResult(await sendToolCall(instance, name, args, requestOptions(call, instance)));
+      const { definition } = target.entry;
+      const { name } = definition;
+      if (instance)
+        return readResult(await sendToolCall(instance, name, args, requestOptions(call, instance)), definition);
       const running = { signal: options.signal, onProgress: progressOf(call), timeoutSeconds: options.timeoutSeconds };
-      return readResult(await runtime.servers.functionsOf(server).call(name, args, running));
+      return readResult(await runtime.servers.functionsOf(server).call(name, args, running), definition);
     }
     if (!instance?.connection)
       throw instance ? unavailable(instance) : new Error("A resource or prompt has no server.");
     const sending = requestOptions(call, instance);
-    return await (target.send?.(instance, args, sending) ?? converse(instance, target.method, args, sending));
+    if (target.send) return await target.send(instance, args, sending);
+    const sent = await converse(instance, target.method, args, sending);
+    return sent.resultType === "input_required" ? sent : mendResult(target.method, args, completed(sent));
   } catch (error) {
     throw worded(idOf(target), error, runtime.redact);
   } finally {
@@ -80,19 +86,26 @@ function progressOf({ runtime, options: { onProgress } }: Call): ((progress: Pro
 }
 
 /** The output schema is not enforced: the tool has run, and a refusal now would hide what it said. */
-function readResult(sent: JsonObject): JsonObject {
+function readResult(sent: JsonObject, { outputSchema }: ToolDefinition): JsonObject {
   // This result asks the client for input, and only reaches a client that can give it.
   if (sent.resultType === "input_required") return sent;
-  const result = "resultType" in sent ? withoutType(sent) : sent;
-  result.content ??= [];
-  if (!Array.isArray(result.content)) throw new ToolrackError("server_error", 'the "content" of its result is no list');
+  const result = mendToolResult(completed(sent), outputSchema);
   // A server that is itself a Toolrack may mark its own cut, whose output cannot be read from here.
   if (isObject(result._meta) && CUT_KEY in result._meta) delete result._meta[CUT_KEY];
   return result;
 }
 
-function withoutType({ resultType, ...result }: JsonObject): JsonObject {
-  return result;
+/** A result of another type is not the answer, and must not pass for an empty one. */
+function completed(sent: JsonObject): JsonObject {
+  if (sent.resultType === undefined) return sent;
+  const { resultType, ...result } = sent;
+  // Go writes an empty text for one that is not set.
+  if (resultType === "complete" || resultType === null || resultType === "") return result;
+  const type = stringifyJson(resultType).slice(0, 100);
+  throw new ToolrackError(
+    "server_error",
+    `its result has the resultType ${type}, which Toolrack does not know. The request may have run; it was not sent again`,
+  );
 }
 
 function worded(subject: string, error: unknown, redact: Redact): unknown {

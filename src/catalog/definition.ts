@@ -1,4 +1,7 @@
+import { unlessThrown } from "../errors/index.ts";
 import { ExactInteger, isObject, type JsonObject, mapLeaves, nestsDeeperThan, withoutNulls } from "../json/value.ts";
+import { mendInputSchema, mendOutputSchema } from "./mend/schema.ts";
+import { asList, flag, icons, type Mend, meta, objectOf, oneOf, prose, text } from "./mend/values.ts";
 
 const MAX_NAME_CHARS = 256;
 const MAX_DEFINITION_DEPTH = 200;
@@ -20,26 +23,98 @@ export interface ToolDefinition {
   readonly annotations?: JsonObject;
 }
 
-/** Throws, with the reason, for a definition that would make a client or a model provider refuse a whole list. */
+/** A tool whose definition cannot be mended. It is withheld alone. */
+export interface UnusableTool {
+  /** Its name, or its place in the list, such as `number 3`. */
+  readonly tool: string;
+  readonly reason: string;
+}
+
+/** Some servers send a schema as JSON text. */
+function schemaIn(value: unknown): unknown {
+  const parsed: unknown = typeof value === "string" ? unlessThrown(() => JSON.parse(value)) : undefined;
+  return isObject(parsed) && !nestsDeeperThan(parsed, MAX_DEFINITION_DEPTH) ? parsed : value;
+}
+
+const inputSchema: Mend<JsonObject> = (value) => {
+  const sent = schemaIn(value);
+  if (sent === true || sent === "" || asList(sent).length === 0) return { type: "object" };
+  if (!isObject(sent)) throw new Error("its inputSchema is not an object");
+  const schema = mendInputSchema(sent);
+  if (schema.type === "object") return schema;
+  if (schema.type === undefined || asList(schema.type).includes("object")) return { ...schema, type: "object" };
+  throw new Error('its inputSchema is not of type "object"');
+};
+
+const outputSchema: Mend<JsonObject> = (value) => {
+  const sent = schemaIn(value);
+  if (!isObject(sent)) return undefined;
+  const schema = mendOutputSchema(sent);
+  // With no type, it would promise nothing, and yet make older clients look for the data under `result`.
+  return schema !== sent && schema.type === undefined && sent.type !== undefined ? undefined : schema;
+};
+
+const mendTool = objectOf({
+  name: text,
+  title: prose,
+  description: prose,
+  inputSchema,
+  outputSchema,
+  annotations: objectOf({
+    title: prose,
+    readOnlyHint: flag,
+    destructiveHint: flag,
+    idempotentHint: flag,
+    openWorldHint: flag,
+  }),
+  execution: objectOf({ taskSupport: oneOf("required", "optional", "forbidden") }),
+  icons,
+  _meta: meta,
+});
+
+const beforeMending = new WeakMap<ToolDefinition, object>();
+
+/** A definition that every client takes. Throws, with the reason, for one that cannot be mended. */
 export function readDefinition(raw: unknown): ToolDefinition {
   if (!isObject(raw)) throw new Error("it is not an object");
   if (nestsDeeperThan(raw, MAX_DEFINITION_DEPTH)) throw new Error(`it nests deeper than ${MAX_DEFINITION_DEPTH}`);
   // A bound such as 2^63 must stay a number for validators and providers.
   const copy = mapLeaves(raw, (leaf) => (leaf instanceof ExactInteger ? Number(leaf.digits) : leaf)) as JsonObject;
-  // Servers in Go and Python write null for a member that is absent.
-  const tool = withoutNulls(copy);
+  // Lockfiles hold this form, so any further change belongs to the mending.
+  const sent = withoutNulls(copy);
+  if (isObject(sent.inputSchema)) {
+    sent.inputSchema = { ...withoutNulls(sent.inputSchema), type: sent.inputSchema.type ?? "object" };
+  }
 
-  const { name } = tool;
+  const whole = "inputSchema" in sent ? sent : { ...sent, inputSchema: sent.input_schema ?? sent.parameters ?? true };
+  const tool: unknown = mendTool(whole);
+  const { name } = tool as JsonObject;
   if (typeof name !== "string" || name === "") throw new Error("it has no name");
   if (name.length > MAX_NAME_CHARS) throw new Error(`its name is over ${MAX_NAME_CHARS} characters`);
   if (/\p{Cc}/u.test(name)) throw new Error("its name holds a control character");
-  for (const key of ["title", "description"]) {
-    if (key in tool && typeof tool[key] !== "string") throw new Error(`its ${key} is not text`);
+  if (tool !== sent) beforeMending.set(tool as ToolDefinition, sent);
+  return tool as ToolDefinition;
+}
+
+/** What the server sent, without its secrets. The lockfile judges this, and the cache stores it. */
+export function unmended(definition: ToolDefinition): object {
+  return beforeMending.get(definition) ?? definition;
+}
+
+/** The first member of the definition, as it was sent, that is not even of the right kind. */
+export function whyMalformed(definition: ToolDefinition): string | undefined {
+  const sent = unmended(definition) as JsonObject;
+  const wrongText = ["name", "title", "description"].find((key) => key in sent && typeof sent[key] !== "string");
+  if (wrongText) return `its ${wrongText} is not text`;
+  const wrongObject = ["outputSchema", "annotations", "_meta"].find((key) => key in sent && !isObject(sent[key]));
+  if (wrongObject || !isObject(sent.inputSchema)) return `its ${wrongObject ?? "inputSchema"} is not an object`;
+  const { type, properties = {}, required = [] } = sent.inputSchema;
+  if (type !== "object") return 'its inputSchema is not of type "object"';
+  if (!isObject(properties) || !Object.values(properties).every((one) => isObject(one) || typeof one === "boolean")) {
+    return "the properties of its inputSchema are not schemas";
   }
-  for (const key of ["outputSchema", "annotations", "_meta"]) {
-    if (key in tool && !isObject(tool[key])) throw new Error(`its ${key} is not an object`);
-  }
-  return { ...tool, name, inputSchema: readInputSchema(tool.inputSchema) };
+  const isList = Array.isArray(required) && required.every((name) => typeof name === "string");
+  return isList ? undefined : '"required" in its inputSchema is not a list of names';
 }
 
 const originals = new WeakMap<ToolDefinition, ToolDefinition>();
@@ -48,26 +123,14 @@ const originals = new WeakMap<ToolDefinition, ToolDefinition>();
 export function asShown(served: ToolDefinition, hide: (served: ToolDefinition) => ToolDefinition): ToolDefinition {
   const shown = hide(served);
   if (shown !== served) originals.set(shown, served);
+  const sent = beforeMending.get(served);
+  if (sent) beforeMending.set(shown, hide(sent as ToolDefinition));
   return shown;
 }
 
 /** With its secrets, so that arguments are checked against what the server accepts. It is never handed out. */
 export function asServed(shown: ToolDefinition): ToolDefinition {
   return originals.get(shown) ?? shown;
-}
-
-function readInputSchema(raw: unknown): InputSchema {
-  if (!isObject(raw)) throw new Error("its inputSchema is not an object");
-  const schema = withoutNulls(raw);
-  const { type = "object", properties = {}, required = [] } = schema;
-  if (type !== "object") throw new Error('its inputSchema is not of type "object"');
-  if (!isObject(properties) || !Object.values(properties).every((one) => isObject(one) || typeof one === "boolean")) {
-    throw new Error("the properties of its inputSchema are not schemas");
-  }
-  if (!Array.isArray(required) || !required.every((name) => typeof name === "string")) {
-    throw new Error('"required" in its inputSchema is not a list of names');
-  }
-  return { ...schema, type };
 }
 
 export function toolId(server: string, name: string): string {

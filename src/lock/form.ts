@@ -1,6 +1,6 @@
 /** The one spelling of a definition, in which it is written, compared and shown. */
 
-import type { ToolDefinition } from "../catalog/definition.ts";
+import { type ToolDefinition, unmended, whyMalformed } from "../catalog/definition.ts";
 import { escapeMatches } from "../json/escape.ts";
 import { isObject, type JsonObject } from "../json/value.ts";
 import { hideIn, type Redact } from "../log/redact.ts";
@@ -12,7 +12,14 @@ export type LockedServers = ReadonlyMap<string, LockedTools>;
 /** Controls, format marks, tags, variation selectors, fillers and every space but the plain one. */
 const INVISIBLE = /(?![ \n])[\p{Cc}\p{Cf}\p{Co}\p{Z}\p{Default_Ignorable_Code_Point}\u2800]/gu;
 
-/** A definition as the lockfile holds it: with no secret, and with text split into lines, which diff better. */
+const malformed = new WeakSet<JsonObject>();
+
+/** A lockfile may lack such a tool though its server has not changed, since an earlier Toolrack may have left it out. */
+export function isMalformed(form: JsonObject): boolean {
+  return malformed.has(form);
+}
+
+/** A definition as the lockfile holds it: unmended, with no secret, and with text split into lines, which diff better. */
 export function formOf(definition: ToolDefinition, redact: Redact): JsonObject {
   const convert = (value: unknown): unknown => {
     if (typeof value === "string") {
@@ -25,7 +32,9 @@ export function formOf(definition: ToolDefinition, redact: Redact): JsonObject {
     const keyOf = (key: string): string => (/^\$+lines$/.test(key) ? `$${key}` : redact(key));
     return Object.fromEntries(Object.entries(value).map(([key, member]) => [keyOf(key), convert(member)]));
   };
-  return convert(definition) as JsonObject;
+  const form = convert(unmended(definition)) as JsonObject;
+  if (whyMalformed(definition)) malformed.add(form);
+  return form;
 }
 
 export function toolsOf(definitions: readonly ToolDefinition[], redact: Redact): LockedTools {

@@ -1,6 +1,6 @@
 import type { CallToolResult, Progress } from "@modelcontextprotocol/client";
 import { Catalog, type Entry } from "../catalog/catalog.ts";
-import { type InputSchema, readDefinition, toolId } from "../catalog/definition.ts";
+import { type InputSchema, readDefinition, toolId, whyMalformed } from "../catalog/definition.ts";
 import type { Config, ServerConfig } from "../config/model.ts";
 import { DEFAULT_TIMEOUT_SECONDS } from "../config/model.ts";
 import { checkTimeout } from "../config/options.ts";
@@ -141,6 +141,9 @@ function entryOf(tool: BuiltinTool, stubbed: ServerConfig | undefined): Entry {
     if (typeof run !== "function") throw new Error('its "run" is not a function');
     checkTimeout(timeoutSeconds);
     const definition = readDefinition({ name, description: description ?? "", inputSchema });
+    // Its author is the one who can put it right.
+    const flaw = whyMalformed(definition);
+    if (flaw) throw new Error(flaw);
     if (stubbed) return { ...subjectOf(stubbed, name), definition };
     if (name.includes(":")) throw new Error("its name holds a colon");
     return { id: toolId(BUILTIN, name), server: BUILTIN, allowedInPlan: readOnly === true, definition };

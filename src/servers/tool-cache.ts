@@ -4,7 +4,7 @@ import { createHash } from "node:crypto";
 import { readFileSync, statSync } from "node:fs";
 import { mkdir, readdir, rm, stat } from "node:fs/promises";
 import { join } from "node:path";
-import { readDefinition } from "../catalog/definition.ts";
+import { asShown, readDefinition, unmended } from "../catalog/definition.ts";
 import { writeWhole } from "../config/files.ts";
 import { toolrackHome } from "../config/home.ts";
 import type { ServerConfig } from "../config/model.ts";
@@ -13,7 +13,7 @@ import { isObject } from "../json/value.ts";
 import type { Profile, ProfileCache, ToolContext } from "../upstream/tool-keeper.ts";
 import { connectionSettings } from "./pool.ts";
 
-const FORMAT = 1;
+const FORMAT = 2;
 const MOST_FILES = 500;
 const LONGEST_AGE_MS = 30 * 24 * 60 * 60 * 1000;
 /** Other processes write to the folder too, and files expire. */
@@ -36,10 +36,11 @@ export function toolCache(
     read() {
       try {
         if (isExpired(statSync(file()).mtimeMs)) return undefined;
-        const { definitions, capabilities, instructions } = JSON.parse(readFileSync(file(), "utf8"));
+        const { definitions, unusable, capabilities, instructions } = JSON.parse(readFileSync(file(), "utf8"));
         if (!isObject(capabilities)) throw new Error("it has no capabilities");
         return {
-          definitions: definitions.map((raw: unknown) => hide(readDefinition(raw))),
+          definitions: definitions.map((raw: unknown) => asShown(readDefinition(raw), hide)),
+          unusable: Array.isArray(unusable) ? unusable : undefined,
           capabilities,
           instructions: typeof instructions === "string" ? instructions : undefined,
         };
@@ -50,7 +51,7 @@ export function toolCache(
     },
     async write(profile: Profile) {
       try {
-        const text = JSON.stringify(profile);
+        const text = JSON.stringify({ ...profile, definitions: profile.definitions.map(unmended) });
         if (redact(text) !== text) throw new Error("they hold a secret");
         await mkdir(folder, { recursive: true, mode: 0o700 });
         const path = file();

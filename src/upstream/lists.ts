@@ -1,6 +1,8 @@
 /** Reads a server's paged lists, and bounds the memory that they take while they arrive and afterwards. */
 
-import { asServed, type ToolDefinition } from "../catalog/definition.ts";
+import { asServed, type ToolDefinition, unmended } from "../catalog/definition.ts";
+import { LIST_ENTRIES } from "../catalog/mend/results.ts";
+import { asList } from "../catalog/mend/values.ts";
 import { ToolrackError } from "../errors/index.ts";
 import type { Logger } from "../log/logger.ts";
 import type { Connection } from "./connection.ts";
@@ -57,10 +59,10 @@ export async function readPages(
   };
   /** Apart from the loop, whose variables would keep a page alive while the next is awaited. */
   const take = (page: Record<string, unknown>): string | undefined => {
-    const items = page[field];
-    if (!Array.isArray(items))
+    // Go writes null for an empty list.
+    if (typeof page[field] !== "object")
       throw new ToolrackError("server_error", `its answer to ${method} has no "${field}" list`);
-    pages.push(items);
+    pages.push(asList(page[field]));
     bytes += weightOf(page);
     if (bytes > MOST_MIB_FOR_SERVER * MIB) excess = `is over the limit of ${MOST_MIB_FOR_SERVER} MiB`;
     if (excess === undefined) arriving.occupy(evict, bytes);
@@ -76,18 +78,28 @@ export async function readPages(
       }
       seen.add(cursor);
     }
-    return pages.flat();
+    return mended(pages.flat(), field, log);
   } finally {
     arriving.leave(evict);
   }
 }
 
+/** Tools are mended later, in turns. */
+function mended(items: unknown[], field: string, log: Logger): unknown[] {
+  const mend = LIST_ENTRIES[field];
+  if (!mend) return items;
+  const usable = items.map(mend).filter((item) => item !== undefined);
+  const entries = items.length - usable.length;
+  if (entries > 0) log.warn({ list: field, entries }, "leaving out entries that have no name or address");
+  return usable;
+}
+
 type Tools = readonly ToolDefinition[];
 
-/** Both as they were served and as they are shown, since another config may hide other secrets. */
+/** As they were sent, served and shown, since another config may hide other secrets. */
 export function areSameTools(some: Tools, others: Tools): boolean {
   const spelled = (tool: ToolDefinition): string =>
-    JSON.stringify(asServed(tool) === tool ? tool : [asServed(tool), tool]);
+    JSON.stringify(asServed(tool) === tool ? unmended(tool) : [asServed(tool), unmended(tool)]);
   const isSame = (one: ToolDefinition, other: ToolDefinition | undefined): boolean =>
     one === other || (!!other && spelled(one) === spelled(other));
   return some.length === others.length && some.every((one, index) => isSame(one, others[index]));
@@ -117,7 +129,7 @@ export class ListShare {
    */
   keep(given: Tools): Tools {
     if (given === this.#list) return given;
-    const bytes = kept.get(given)?.bytes ?? weightOf(given);
+    const bytes = kept.get(given)?.bytes ?? weightOf([...new Set([...given, ...given.map(unmended)])]);
     const isEqual = ([other, entry]: [Tools, Kept]): boolean =>
       entry.server === this.#server && entry.bytes === bytes && areSameTools(given, other);
     const list = kept.has(given) ? given : ([...kept].find(isEqual)?.[0] ?? given);

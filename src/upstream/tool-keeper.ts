@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { asShown, readDefinition, type ToolDefinition } from "../catalog/definition.ts";
+import { asShown, readDefinition, type ToolDefinition, type UnusableTool } from "../catalog/definition.ts";
 import type { ServerConfig } from "../config/model.ts";
 import { messageOf } from "../errors/index.ts";
 import { isObject } from "../json/value.ts";
@@ -20,7 +20,7 @@ const TOOLS_PER_STEP = 1000;
 const MOST_WARNINGS = 100;
 
 /** What a server says of itself when it connects. */
-export type Profile = Pick<ToolList, "definitions"> & Pick<Connection, "capabilities" | "instructions">;
+export type Profile = Pick<ToolList, "definitions" | "unusable"> & Pick<Connection, "capabilities" | "instructions">;
 
 /** Neither method fails: a server with no cache only has to be started. */
 export interface ProfileCache {
@@ -65,7 +65,9 @@ export class ToolKeeper {
     } catch (error) {
       context.log.warn({ cause: messageOf(error) }, "cannot use the cached tools");
     }
-    if (this.remembered) this.list = { ...NO_TOOLS, definitions: this.remembered.definitions };
+    if (!this.remembered) return;
+    const { definitions, unusable } = this.remembered;
+    this.list = { ...NO_TOOLS, definitions, unusable };
   }
 
   get isStale(): boolean {
@@ -110,8 +112,13 @@ export class ToolKeeper {
     if (changed) this.#context.onTools();
   }
 
-  async remember({ capabilities, instructions }: Connection, { definitions }: ToolList): Promise<void> {
-    const profile = { definitions, capabilities, instructions: instructions && this.#context.redact(instructions) };
+  async remember({ capabilities, instructions }: Connection, { definitions, unusable }: ToolList): Promise<void> {
+    const profile = {
+      definitions,
+      unusable,
+      capabilities,
+      instructions: instructions && this.#context.redact(instructions),
+    };
     await this.#context.cache?.write(profile);
     this.remembered = profile;
   }
@@ -145,13 +152,15 @@ export class ToolKeeper {
 
 export interface ToolList {
   readonly definitions: readonly ToolDefinition[];
+  /** The first hundred of those that were left out. */
+  readonly unusable?: readonly UnusableTool[] | undefined;
   /** By tool name, for the tools that have any. */
   readonly mirrored: ReadonlyMap<string, readonly MirroredParam[]>;
 }
 
 export const NO_TOOLS: ToolList = { definitions: [], mirrored: new Map() };
 
-/** A server's usable tools, each once. A bad one is named in the log and left out. */
+/** A server's usable tools, each once. One that cannot be mended is named and left out. */
 async function listTools(
   connection: Connection,
   server: ServerConfig,
@@ -170,6 +179,7 @@ async function listTools(
 
   const definitions = new Map<string, ToolDefinition>();
   const mirrored = new Map<string, MirroredParam[]>();
+  const unusable: UnusableTool[] = [];
   let skipped = 0;
   for (const [index, raw] of listed.entries()) {
     if (index % TOOLS_PER_STEP === 0 && listed.length > TOOLS_PER_STEP) await pace.longTurn();
@@ -181,13 +191,14 @@ async function listTools(
       definitions.set(definition.name, asShown(definition, hide));
     } catch (error) {
       if (++skipped > MOST_WARNINGS) continue;
-      const tool =
-        isObject(raw) && typeof raw.name === "string" ? context.redact(raw.name).slice(0, 300) : `number ${index + 1}`;
+      const name = isObject(raw) && typeof raw.name === "string" ? context.redact(raw.name).slice(0, 300) : "";
+      const tool = name || `number ${index + 1}`;
+      unusable.push({ tool, reason: context.redact(messageOf(error)) });
       log.warn({ tool, cause: messageOf(error) }, "skipping a tool with a bad definition");
     }
   }
   if (skipped > MOST_WARNINGS) log.warn({ tools: skipped - MOST_WARNINGS }, "skipping more tools with bad definitions");
-  return { definitions: [...definitions.values()], mirrored };
+  return { definitions: [...definitions.values()], unusable, mirrored };
 }
 
 /**

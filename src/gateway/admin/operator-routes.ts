@@ -77,6 +77,7 @@ function viewOf({ redact }: Runtime, { status, instances, lastError }: Pool): Se
     startup_ms: status.startupMs,
     instances: status.instances,
     withheld: status.withheld?.length ?? 0,
+    unusable: status.unusable && [...status.unusable],
     error: status.error && redact(status.error),
     last_error: lastError && { time: new Date(lastError.time).toISOString(), message: redact(lastError.message) },
     stderr: stderr.map(redact),

@@ -18,6 +18,10 @@ export const ServerView = z.object({
   startup_ms: z.number().optional(),
   instances: z.int().optional().describe("How many keys have an instance of their own"),
   withheld: z.int().describe("How many tools the lockfile withholds"),
+  unusable: z
+    .array(z.object({ tool: z.string(), reason: z.string() }))
+    .optional()
+    .describe("The tools that are withheld because their definitions cannot be mended"),
   error: z.string().optional(),
   last_error: z.object({ time: z.iso.datetime(), message: z.string() }).optional().describe("Kept after it recovers"),
   stderr: names.describe("The last lines of its latest process"),

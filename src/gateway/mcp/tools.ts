@@ -4,14 +4,17 @@ import { list, PATIENCE_SECONDS } from "../../call/listing.ts";
 import { callTool } from "../../call/pipeline.ts";
 import type { ToolName } from "../../call/resolve.ts";
 import { readName, requireTool } from "../../call/resolve.ts";
+import { longTurnOf } from "../../call/verdict.ts";
 import { isVisibleTo } from "../../catalog/apps.ts";
 import type { Entry } from "../../catalog/catalog.ts";
 import type { ToolDefinition } from "../../catalog/definition.ts";
 import { exposedName } from "../../catalog/exposed-name.ts";
+import { fitToOutputSchema } from "../../catalog/mend/output.ts";
 import { ToolrackError, unlessThrown } from "../../errors/index.ts";
 import type { JsonObject } from "../../json/value.ts";
 import { oncePer } from "../../json/value.ts";
 import { READ_TOOL } from "../../outputs/note.ts";
+import { withMatches } from "../../patterns/pattern.ts";
 import { type Exposure, exposureOf } from "../../policy/grant.ts";
 import { visibleCatalogs } from "../../servers/visibility.ts";
 import { traceContextIn } from "../../telemetry/spans.ts";
@@ -40,8 +43,8 @@ export async function listTools(caller: McpCaller): Promise<ToolDefinition[]> {
     server === undefined ? exposedDefinition(entry) : entry.definition,
   );
   // A client rejects a result that lacks the structuredContent which its tool's schema promises, as a cut one does.
-  const fitted = exposure.maxOutputChars === 0 ? shown : shown.map(({ outputSchema, ...definition }) => definition);
-  return [...fitted, ...fixedTools(exposure).map(({ definition }) => definition)];
+  const offered = exposure.maxOutputChars === 0 ? shown : shown.map(({ outputSchema, ...definition }) => definition);
+  return [...offered, ...fixedTools(exposure).map(({ definition }) => definition)];
 }
 
 export async function callNamedTool(caller: McpCaller, params: JsonObject, options: CallSettings): Promise<ToolResult> {
@@ -57,9 +60,11 @@ export async function callNamedTool(caller: McpCaller, params: JsonObject, optio
   const environment = showsApps?.model ?? caller.environment;
   const args = params.arguments ?? {};
   try {
-    return await (showsApps && !isFixed
+    const result = await (showsApps && !isFixed
       ? callForHost(caller, name, args, calling)
       : callTool(runtime, environment, tool, args, calling));
+    const promised = isFixed || maxOutputChars !== 0 ? undefined : entryAt(caller, tool)?.definition.outputSchema;
+    return promised ? await fitted(caller, result, promised) : result;
   } catch (error) {
     // A model reads results, and seldom sees protocol errors. So what it can act on becomes a result.
     if (!(error instanceof ToolrackError)) throw error;
@@ -90,6 +95,14 @@ function entryAt({ runtime, environment }: McpCaller, tool: ToolName): Entry | u
   const { server, name, isExposed, written } = readName(runtime.servers, tool);
   const [catalog] = visibleCatalogs(runtime.servers, environment.principal(), server ?? "");
   return isExposed ? catalog?.exposedAs(written) : catalog?.named(name);
+}
+
+/** The client has listed this schema, and refuses a result that does not fit it. */
+async function fitted({ environment }: McpCaller, result: JsonObject, schema: JsonObject): Promise<ToolResult> {
+  if (result.resultType !== undefined) return result as ToolResult;
+  const fit = (): JsonObject => fitToOutputSchema(result, schema);
+  // A pattern that cannot be matched in time is left to the client.
+  return (await withMatches(environment.principal().outputScope, fit, longTurnOf).catch(() => result)) as ToolResult;
 }
 
 /** At one server's endpoint its names are unchanged, so none is hidden behind a search or a tool of Toolrack's. */

@@ -50,7 +50,7 @@ export function Overview(): VNode {
 }
 
 function ServerRows({ server, onChange }: { server: Server; onChange: () => void }): VNode {
-  const { name, state, last_error: last, stderr, withheld } = server;
+  const { name, state, last_error: last, stderr, withheld, unusable } = server;
   const action = useAction();
   const restart = (): void =>
     action.run(() => post(`/admin/servers/${encodeURIComponent(name)}/restart`).finally(onChange));
@@ -89,11 +89,14 @@ function ServerRows({ server, onChange }: { server: Server; onChange: () => void
           </button>
         </td>
       </tr>
-      {(error || action.error) && (
+      {(error || action.error || unusable) && (
         <tr class="continued">
           <td colSpan={COLUMNS.length}>
             <div class="stack">
               <Failure error={action.error} />
+              {unusable && (
+                <Warnings of={unusable.map(({ tool, reason }) => `The tool ${tool} is withheld: ${reason}.`)} />
+              )}
               {error && (
                 <details open={isBroken(server)} class={`notice ${isBroken(server) ? "bad" : "neutral"}`}>
                   <summary>Last error{last && `, at ${moment(last.time)}`}</summary>
