@@ -62,11 +62,13 @@ export class Pool {
   get status(): ServerStatus {
     const { main } = this;
     const withheld = [...new Set(this.instances.flatMap(withheldNames))];
+    const unusable = [main, ...this.instances].find(({ tools }) => tools.unusable?.length)?.tools.unusable;
     return {
       ...main.status,
       restarts: this.#earlierRestarts + main.status.restarts,
       toolCount: catalogOf(main).entries.filter((entry) => entry.withheld === undefined).length,
       ...(withheld.length > 0 && { withheld }),
+      ...(unusable && { unusable }),
       ...(this.instances.some(areInstructionsWithheld) && { instructionsWithheld: true }),
       ...((this.#acting.ownedCount > 0 || (this.config.isolation === "key" && !this.config.keepsFirstInstance)) && {
         instances: this.#acting.ownedCount,

@@ -1,3 +1,5 @@
+import type { UnusableTool } from "../catalog/definition.ts";
+
 /**
  * - `idle`: not started, since nothing has needed it; or a lazy server that has stopped.
  * - `restarting`: its connection was lost. Its tools stay listed, and a call waits for the new one.
@@ -16,6 +18,8 @@ export interface ServerStatus {
   readonly withheld?: readonly string[];
   /** Present while the lockfile withholds its instructions. */
   readonly instructionsWithheld?: true;
+  /** The tools that are withheld because their definitions cannot be mended, if any. At most 100 are named. */
+  readonly unusable?: readonly UnusableTool[];
   /** How often it has connected again after losing its connection. */
   readonly restarts: number;
   /** When it last became ready, in ISO 8601. */

@@ -49,11 +49,13 @@ const RESULT = {
 };
 
 /** One server has all the samples, since one flaw must not cost any of the others. */
-const sample = <Value>(arbitrary: fc.Arbitrary<Value>, numRuns: number) => fc.sample(arbitrary, { seed: SEED, numRuns });
+const sample = <Value>(arbitrary: fc.Arbitrary<Value>, numRuns: number) =>
+  fc.sample(arbitrary, { seed: SEED, numRuns });
 
-const CASES = sample(fc.tuple(fc.oneof(fc.constant(DEFINITION), spoiled(DEFINITION), spoiled(DEFINITION)), spoiled(RESULT)), 300).map(
-  ([definition, result], at) => ({ name: `t${at}`, definition, result }),
-);
+const CASES = sample(
+  fc.tuple(fc.oneof(fc.constant(DEFINITION), spoiled(DEFINITION), spoiled(DEFINITION)), spoiled(RESULT)),
+  300,
+).map(([definition, result], at) => ({ name: `t${at}`, definition, result }));
 const server = () =>
   untidy(
     CASES.map(({ name, definition }) => ({ name, ...definition })),
@@ -69,9 +71,13 @@ describe.each(ERAS)("a client of the %s era, with spoiled definitions and result
     for (const { name, definition, result } of CASES) {
       const given = JSON.stringify({ definition, result });
       const shown = listed.get(`u__${name}`);
-      if (definition === DEFINITION) expect(shown).toMatchObject({ inputSchema: schema, outputSchema: DEFINITION.outputSchema });
+      if (definition === DEFINITION)
+        expect(shown).toMatchObject({ inputSchema: schema, outputSchema: DEFINITION.outputSchema });
       if (definition.inputSchema?.type === "object") expect(shown, given).toBeDefined();
-      expect(unusable.some((one) => one.tool === name), given).toBe(shown === undefined);
+      expect(
+        unusable.some((one) => one.tool === name),
+        given,
+      ).toBe(shown === undefined);
       if (!shown) continue;
       const read = JSON.stringify(await call(shown.name).catch((error) => expect.unreachable(`${error}: ${given}`)));
       // A spoiled schema may ask for arguments.
@@ -82,19 +88,30 @@ describe.each(ERAS)("a client of the %s era, with spoiled definitions and result
   it("lists every healthy resource and prompt, and reads each", async () => {
     const entries = (key: string, healthy: object) =>
       sample(spoiled(healthy), 60).flatMap((one, at) => [one, { ...healthy, [key]: `ok:${at}` }]);
-    const contents = { contents: [{ uri: "a:b", text: WORDS, _meta: {} }, { uri: "a:b", blob: PNG, mimeType: "image/png" }] };
+    const contents = {
+      contents: [
+        { uri: "a:b", text: WORDS, _meta: {} },
+        { uri: "a:b", blob: PNG, mimeType: "image/png" },
+      ],
+    };
     const messages = { description: "A", messages: RESULT.content.map((content) => ({ role: "user", content })) };
-    const answers = (method: string, healthy: object) => sample(spoiled(healthy), 60).map((one, at) => [`${method} ok:${at}`, one]);
+    const answers = (method: string, healthy: object) =>
+      sample(spoiled(healthy), 60).map((one, at) => [`${method} ok:${at}`, one]);
     const { client } = await throughGateway(
       era,
       untidy([], {
         "resources/list": { resources: entries("uri", RESOURCE) },
-        "resources/templates/list": { resourceTemplates: entries("uriTemplate", { ...RESOURCE, uriTemplate: "a:{b}" }) },
-        "prompts/list": { prompts: entries("name", { name: "p", title: "P", icons, arguments: [{ name: "a", required: false }] }) },
+        "resources/templates/list": {
+          resourceTemplates: entries("uriTemplate", { ...RESOURCE, uriTemplate: "a:{b}" }),
+        },
+        "prompts/list": {
+          prompts: entries("name", { name: "p", title: "P", icons, arguments: [{ name: "a", required: false }] }),
+        },
         ...Object.fromEntries([...answers("resources/read", contents), ...answers("prompts/get", messages)]),
       }),
     );
-    const healthy = (list: object[], key: string) => list.map((one) => one[key]).filter((name) => /^(u__)?ok/.test(name));
+    const healthy = (list: object[], key: string) =>
+      list.map((one) => one[key]).filter((name) => /^(u__)?ok/.test(name));
     const uris = healthy((await client.listResources()).resources, "uri");
     const templates = healthy((await client.listResourceTemplates()).resourceTemplates, "uriTemplate");
     const names = healthy((await client.listPrompts()).prompts, "name");
@@ -112,7 +129,7 @@ const ADAPTERS = {
 
 it.each(Object.keys(ADAPTERS))("gives %s spoiled definitions in a form that meets its rules", async (provider) => {
   const { rack, view } = await testRack({ servers: { u: server() } });
-  const names = (await view.tools()).map(({ id }) => id);
+  const names = (await view.list()).map(({ id }) => id);
   expect(names.length).toBeGreaterThan(250);
   // OpenAI takes 128 tools at most.
   for (let at = 0; at < names.length; at += 100) {

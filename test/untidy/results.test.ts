@@ -19,17 +19,35 @@ const CONTENTS: [sent: unknown, read: object[]][] = [
   ["a", [says("a")]],
   [says("a"), [says("a")]],
   [{ 0: says("a"), 2: says("b") }, [says("a"), says("b")]],
-  [[null, "a", 7], [says("a"), says("7")]],
-  [[{ text: "a" }, { type: "text" }, { type: "text", text: { a: 1 } }], [says("a"), says(""), saysJson({ a: 1 })]],
-  [[{ type: "image", data: `data:image/png;base64,${PNG}` }, { type: "Image", data: PNG }], [image, image]],
+  [
+    [null, "a", 7],
+    [says("a"), says("7")],
+  ],
+  [
+    [{ text: "a" }, { type: "text" }, { type: "text", text: { a: 1 } }],
+    [says("a"), says(""), saysJson({ a: 1 })],
+  ],
+  [
+    [
+      { type: "image", data: `data:image/png;base64,${PNG}` },
+      { type: "Image", data: PNG },
+    ],
+    [image, image],
+  ],
   [[{ ...image, data: "-_8" }], [{ ...image, data: "+/8" }]],
-  [[{ type: "image", data: "https://example.com/a.png" }], [saysJson({ type: "image", data: "https://example.com/a.png" })]],
+  [
+    [{ type: "image", data: "https://example.com/a.png" }],
+    [saysJson({ type: "image", data: "https://example.com/a.png" })],
+  ],
   [
     [{ ...says("a"), annotations: { audience: "User", priority: 5, lastModified: "2025-02-30T00:00:00Z" } }],
     [{ ...says("a"), annotations: { audience: ["user"] } }],
   ],
   [[{ type: "resource_link", uri: "a:b", size: "3" }], [{ type: "resource_link", uri: "a:b", name: "a:b", size: 3 }]],
-  [[{ type: "resource", resource: { uri: "a:b", blob: null } }], [{ type: "resource", resource: { uri: "a:b", text: "" } }]],
+  [
+    [{ type: "resource", resource: { uri: "a:b", blob: null } }],
+    [{ type: "resource", resource: { uri: "a:b", text: "" } }],
+  ],
   [[{ type: "resource", resource: { text: "a" } }], [saysJson({ type: "resource", resource: { text: "a" } })]],
 ];
 
@@ -63,7 +81,10 @@ describe.each(ERAS)("a client of the %s era", (era) => {
     expect(await read({ content: [says("done")] })).toEqual({ content: [says("done"), NOTE], isError: true });
     const content = [says('{"rows": 2, "at": null}')];
     expect(await read({ content })).toEqual({ content, structuredContent: { rows: 2 } });
-    expect(await read({ content, structuredContent: { rows: 2, at: null } })).toEqual({ content, structuredContent: { rows: 2 } });
+    expect(await read({ content, structuredContent: { rows: 2, at: null } })).toEqual({
+      content,
+      structuredContent: { rows: 2 },
+    });
     for (const structuredContent of [{ rows: "two" }, { rows: 2, at: "noon" }, [2], "two"]) {
       const given = [saysJson(structuredContent)];
       expect(await read({ structuredContent })).toEqual({ content: [...given, NOTE], isError: true });
@@ -73,17 +94,32 @@ describe.each(ERAS)("a client of the %s era", (era) => {
 
   it("lists and reads resources and prompts, of which some are flawed", async () => {
     const server = untidy(null, {
-      "resources/list": { resources: [{ uri: "a:1", name: null, annotations: [] }, { name: "lost" }, null, { uri: "a:2", name: 2 }] },
+      "resources/list": {
+        resources: [{ uri: "a:1", name: null, annotations: [] }, { name: "lost" }, null, { uri: "a:2", name: 2 }],
+      },
       "resources/templates/list": { resourceTemplates: null },
-      "prompts/list": { prompts: [{ name: "p", description: null, arguments: [{ name: "x", required: "true" }, {}] }, {}] },
+      "prompts/list": {
+        prompts: [{ name: "p", description: null, arguments: [{ name: "x", required: "true" }, {}] }, {}],
+      },
       "resources/read": { contents: { text: { a: 1 }, mimeType: null } },
-      "prompts/get": { description: null, messages: [{ role: "system", content: "a" }, { role: "assistant", content: [says("b"), json] }] },
+      "prompts/get": {
+        description: null,
+        messages: [
+          { role: "system", content: "a" },
+          { role: "assistant", content: [says("b"), json] },
+        ],
+      },
       "completion/complete": { completion: { values: null, total: null } },
     });
     const { client } = await throughGateway(era, server);
-    expect((await client.listResources()).resources).toEqual([{ uri: "a:1", name: "a:1" }, { uri: "a:2", name: "2" }]);
+    expect((await client.listResources()).resources).toEqual([
+      { uri: "a:1", name: "a:1" },
+      { uri: "a:2", name: "2" },
+    ]);
     expect((await client.listResourceTemplates()).resourceTemplates).toEqual([]);
-    expect((await client.listPrompts()).prompts).toEqual([{ name: "u__p", arguments: [{ name: "x", required: true }] }]);
+    expect((await client.listPrompts()).prompts).toEqual([
+      { name: "u__p", arguments: [{ name: "x", required: true }] },
+    ]);
     expect((await client.readResource({ uri: "a:1" })).contents).toEqual([{ uri: "a:1", text: '{"a":1}' }]);
     expect((await client.getPrompt({ name: "u__p" })).messages).toEqual([
       { role: "user", content: says("a") },
@@ -107,7 +143,9 @@ describe.each(ERAS)("a client of the %s era", (era) => {
 it("gives a program a success where only the output schema is not met", async () => {
   const { view } = await testRack({ servers: { u: puppet({ tools: [tool("reply", { outputSchema })] }) } });
   expect(await view.call("u:reply", { result: { content: "done" } })).toEqual({ content: [says("done")] });
-  await expect(view.call("u:reply", { result: { resultType: "later" } })).rejects.toMatchObject({ code: "server_error" });
+  await expect(view.call("u:reply", { result: { resultType: "later" } })).rejects.toMatchObject({
+    code: "server_error",
+  });
 });
 
 it("hides a credential in a block that it has turned into text", async () => {

@@ -15,7 +15,9 @@ const FOREIGN_MEMBERS = [
     { pattern },
     { patternProperties: { [pattern]: {} } },
   ]),
-  ...["#/$defs/Gone", "#/required", "Other.json", "https://example.com/a.json", "#a", "#/%", "#/$defs/row"].map(($ref) => ({ $ref })),
+  ...["#/$defs/Gone", "#/required", "Other.json", "https://example.com/a.json", "#a", "#/%", "#/$defs/row"].map(
+    ($ref) => ({ $ref }),
+  ),
   ...["draft-04/", "draft-07/", ""].map((draft) => ({ $schema: `http://json-schema.org/${draft}schema#` })),
   ...[{ $id: "https://example.com/same" }, { $id: "1" }, { id: "a" }, { $anchor: "1" }, { $async: true }],
   ...[{ required: false }, { required: true }, { nullable: true }, { exclusiveMinimum: true }, { enum: [] }],

@@ -54,6 +54,8 @@ const KEYWORDS = new Map<string, Mend>([
   ),
   ["multipleOf", numberWhere((step) => step > 0)],
   ["required", names],
+  // Ajv would answer with a promise.
+  ["$async", () => undefined],
   ["dependentRequired", (value) => (isObject(value) ? mapMembers(value, names) : undefined)],
   ["enum", (value) => (Array.isArray(value) && value.length > 0 ? value : undefined)],
   ["examples", (value) => (value === null ? undefined : asList(value))],
@@ -94,7 +96,11 @@ function subschema(value: unknown): JsonObject | boolean {
 function mendKeyword(value: unknown, keyword: string): unknown {
   if (HOLD_NAMED.has(keyword)) {
     if (!isObject(value)) return Array.isArray(value) && value.length === 0 ? {} : undefined;
-    return mapMembers(value, (one) => (keyword === "dependencies" && Array.isArray(one) ? names(one) : subschema(one)));
+    return mapMembers(value, (one, name) => {
+      // .NET numbers every object with an `$id`, which a validator would take for the address of these schemas.
+      if (name === "$id" && (typeof one === "string" || keyword !== "properties")) return undefined;
+      return keyword === "dependencies" && Array.isArray(one) ? names(one) : subschema(one);
+    });
   }
   if (HOLD_LIST.has(keyword) || (keyword === "items" && Array.isArray(value) && value.length > 0)) {
     return isEmpty(value) ? undefined : listOf(subschema)(value);
@@ -208,7 +214,7 @@ const DIALECT = /^https?:\/\/json-schema\.org\/(draft\/20(20-12|19-09)|draft-0[6
 
 /** A client has one validator for all tools, where these clash with another schema's, or are refused. */
 const UNSHAREABLE = [
-  ...["$id", "id", "$anchor", "$dynamicAnchor", "$dynamicRef", "$recursiveAnchor", "$recursiveRef", "$async"],
+  ...["$id", "id", "$anchor", "$dynamicAnchor", "$dynamicRef", "$recursiveAnchor", "$recursiveRef"],
   ...["formatMinimum", "formatMaximum", "formatExclusiveMinimum", "formatExclusiveMaximum"],
 ];
 

@@ -6,7 +6,7 @@ import { didYouMean, ToolrackError } from "../../errors/index.ts";
 import { type Difference, differences } from "../../lock/differences.ts";
 import { type Lockfile, lockfilePath, lockfileText, readLockfile } from "../../lock/file.ts";
 import { entriesToSave, exclusively } from "../../lock/folder.ts";
-import { type LockedServers, withSecretsHidden } from "../../lock/form.ts";
+import { isMalformed, type LockedServers, withSecretsHidden } from "../../lock/form.ts";
 import { keptToPins } from "../../lock/instructions.ts";
 import { scanForLock } from "../../servers/lock-scan.ts";
 import { print, tell } from "../output.ts";
@@ -57,7 +57,7 @@ export async function lock({ config: named, check, server: only }: LockFlags): P
         tell(`${name} was not checked, and ${outcome}: ${down.get(name) ?? "it is switched off in the config"}`);
       }
       if (down.size > 0) process.exitCode = 2;
-      if (!target) return report(path, file, found);
+      if (!target) return report(path, file, file ? withoutMalformedAdditions(found, seen) : found);
       await target.save(lockfileText(common, sections));
       if (file) for (const difference of found) print(show(difference));
       print(`Wrote ${path}: ${tally(found)}.`);
@@ -71,6 +71,17 @@ function readSound(path: string, config: string): Lockfile | undefined {
   const file = readLockfile(path, config);
   if (file?.problem) throw new ToolrackError("config_invalid", `${file.problem}.`);
   return file;
+}
+
+/** These tools stay withheld, and do not fail a lockfile that was written while they were not listed. */
+function withoutMalformedAdditions(found: readonly Difference[], seen: LockedServers): Difference[] {
+  return found.filter(({ kind, server, tool }) => {
+    if (kind !== "added" || !seen.get(server)?.get(tool)?.every(isMalformed)) return true;
+    tell(
+      `${toolId(server, tool)} has a malformed definition and no entry, so it is withheld. \`toolrack lock\` shows and accepts it.`,
+    );
+    return false;
+  });
 }
 
 function report(path: string, file: Lockfile | undefined, found: readonly Difference[]): void {

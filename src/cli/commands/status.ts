@@ -25,6 +25,9 @@ export async function status(flags: { readonly config?: string; readonly json?: 
       if (withheld)
         print(`\n${name}: withheld by the lockfile (see \`toolrack lock --check\`): ${withheld.join(", ")}`);
     }
+    for (const { name, unusable = [] } of servers) {
+      for (const { tool, reason } of unusable) print(visible(`\n${name}: the tool ${tool} is withheld: ${reason}.`));
+    }
     for (const warning of warnings) print(visible(`\n${warning}`));
     for (const { name, error } of servers) if (error !== undefined) print(visible(`\n${name}: ${error}`));
   });
@@ -48,6 +51,7 @@ function asJson({
   state,
   toolCount,
   withheld,
+  unusable,
   instructionsWithheld,
   startedAt,
   startupMs,
@@ -63,6 +67,7 @@ function asJson({
       tool_count: toolCount,
       withheld,
       instructions_withheld: instructionsWithheld,
+      unusable,
       ...times,
       protocol_version: protocolVersion,
       error,
