@@ -108,7 +108,7 @@ describe("payloads", () => {
 
   it("fails only the call whose answer is malformed", async () => {
     const { rack, view } = await rackOf(puppet);
-    for (const json of ["null", "[]", '{"content":"text"}']) {
+    for (const json of ["null", "[]", '{"resultType":"other"}']) {
       await expect(view.call("s:reply", { json })).rejects.toMatchObject({ code: "server_error" });
     }
     expect(rack.status()[0]).toMatchObject({ state: "ready", restarts: 0 });

@@ -134,7 +134,7 @@ it.each(Object.keys(ADAPTERS))("gives %s spoiled definitions in a form that meet
   // OpenAI takes 128 tools at most.
   for (let at = 0; at < names.length; at += 100) {
     const tools = names.slice(at, at + 100);
-    const definitions = await ADAPTERS[provider](rack.view({ tools, maxOutputChars: 0 }));
+    const definitions = await ADAPTERS[provider](rack.view({ tools }));
     expect(definitions.length).toBeGreaterThanOrEqual(tools.length);
     for (const { name, description, ...rest } of definitions) {
       const schema = rest.parameters ?? rest.input_schema ?? rest.parametersJsonSchema;

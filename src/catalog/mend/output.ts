@@ -14,7 +14,7 @@ import {
   parseJson,
   stringifyJson,
 } from "../../json/value.ts";
-import { Postponed, postponeCheck, schemaPattern } from "../../patterns/pattern.ts";
+import { Pattern, Postponed, postponeCheck } from "../../patterns/pattern.ts";
 import { LOOP_REQUIRED } from "../validation/bounds.ts";
 import { type Check, compileInParts, isLarge } from "../validation/parts.ts";
 import { beginCheck, endCheck } from "../validation/work.ts";
@@ -35,7 +35,7 @@ const OPTIONS: Options = {
   logger: false,
   code: {
     optimize: false,
-    regExp: Object.assign((source: string) => schemaPattern(source), { code: "schemaPattern" }),
+    regExp: Object.assign((source: string) => new Pattern(source, "u"), { code: "Pattern" }),
   },
 };
 
