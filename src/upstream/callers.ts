@@ -5,7 +5,7 @@ import { APPS, APPS_EXTENSION, declaresApps } from "../catalog/apps.ts";
 import { messageOf, ToolrackError } from "../errors/index.ts";
 import { isObject, type JsonObject } from "../json/value.ts";
 import type { Link } from "./link.ts";
-import { adviceOn, isVisit, type Visit, visitsRequiredBy, withAdvice } from "./url-elicitation.ts";
+import { adviceOn, isVisit, URL_WITHHELD, withholdsUrl, type Visit, visitsRequiredBy, withAdvice } from "./url-elicitation.ts";
 
 export interface Question {
   readonly method: string;
@@ -62,7 +62,7 @@ export function canAnswer(
   return params?.mode === "url" ? "url" in declared : "form" in declared || !("url" in declared);
 }
 
-function canVisit(client: ClientChannel | undefined): client is ClientChannel {
+export function canVisit(client: ClientChannel | undefined): client is ClientChannel {
   return !!client && canAnswer(client, { method: "elicitation/create", params: { mode: "url" } });
 }
 
@@ -148,11 +148,13 @@ export class Callers {
 
   /** A request's outcome as its sender can use it: one that cannot open a URL is told of the URL in words. */
   fitted(sender: Sender, outcome: JsonObject | Error): JsonObject | Error {
+    const unvisited = this.#unvisited?.get(sender);
+    if (unvisited) return withAdvice(outcome, unvisited);
+    if (!(outcome instanceof Error)) return outcome;
+    // A client of revision 2026-07-28 knows that error itself.
+    if (withholdsUrl(outcome) && !sender.client?.inputReply) return new ToolrackError("server_error", URL_WITHHELD);
     const required = visitsRequiredBy(outcome);
-    if (!required) {
-      const unvisited = this.#unvisited?.get(sender);
-      return unvisited ? withAdvice(outcome, unvisited) : outcome;
-    }
+    if (!required) return outcome;
     if (required.length === 0) return new ToolrackError("server_error", `${messageOf(outcome)}, and named no URL`);
     if (!canVisit(sender.client)) return new ToolrackError("server_error", adviceOn(required));
     for (const visit of required) this.#awaitEnd(visit, sender.client);

@@ -1,13 +1,14 @@
 import type { Progress } from "@modelcontextprotocol/client";
 import { messageOf, ToolrackError } from "../errors/index.ts";
 import { isObject, type JsonObject, nestsDeeperThan } from "../json/value.ts";
-import { canAnswer, type Question } from "./callers.ts";
+import { canAnswer, canVisit, type Question } from "./callers.ts";
 import type { Connection } from "./connection.ts";
 import { MAX_MESSAGE_DEPTH } from "./lines.ts";
 import { NotDelivered } from "./link.ts";
 import { paramHeaders } from "./param-headers.ts";
 import type { RequestOptions } from "./requests.ts";
 import type { Supervisor } from "./supervisor.ts";
+import { adviceOn, isVisit } from "./url-elicitation.ts";
 import { waitFor } from "./wait.ts";
 
 const MAX_INPUT_REQUESTS = 10;
@@ -146,7 +147,9 @@ async function gather(
   const questions = Object.entries(inputRequests ?? {}) as [string, Question][];
   if (questions.length === 0) return undefined;
   if (!client || !questions.every(([, question]) => isObject(question) && canAnswer(client, question))) {
-    throw new ToolrackError("server_error", "the server asks for input that this caller cannot give");
+    const visits = canVisit(client) ? [] : questions.map(([, question]) => question?.params).filter(isVisit);
+    const cause = visits.length > 0 ? adviceOn(visits) : "the server asks for input that this caller cannot give";
+    throw new ToolrackError("server_error", cause);
   }
   const withdraw = new AbortController();
   const answers = questions.map(async ([key, question]) => [key, await client.ask(question, withdraw.signal)]);

@@ -5,6 +5,7 @@ import { isObject, type JsonObject } from "../json/value.ts";
 
 /** The older revisions' error for a request that the server will not run until the user has been to a page. */
 const VISIT_REQUIRED = -32042;
+const CAPABILITY_MISSING = -32021;
 const MOST_VISITS = 16;
 const LONGEST_URL = 8192;
 const LONGEST_REASON = 500;
@@ -18,8 +19,7 @@ export function isVisit(params: unknown): params is Visit {
 
 /** What an error -32042 asks for, which may be nothing. Any other outcome gives `undefined`. */
 export function visitsRequiredBy(outcome: unknown): Visit[] | undefined {
-  if (!(outcome instanceof Error && "rpc" in outcome && isObject(outcome.rpc))) return undefined;
-  const { code, data } = outcome.rpc;
+  const { code, data } = rpcErrorIn(outcome);
   if (code !== VISIT_REQUIRED) return undefined;
   const listed = isObject(data) && Array.isArray(data.elicitations) ? data.elicitations : [];
   return listed
@@ -28,9 +28,19 @@ export function visitsRequiredBy(outcome: unknown): Visit[] | undefined {
     .slice(0, MOST_VISITS);
 }
 
+/** Whether a newer server has refused a request because its client did not declare URL elicitation. */
+export function withholdsUrl(outcome: unknown): boolean {
+  const { code, data } = rpcErrorIn(outcome);
+  const needed = code === CAPABILITY_MISSING && isObject(data) && data.requiredCapabilities;
+  return isObject(needed) && isObject(needed.elicitation) && "url" in needed.elicitation;
+}
+
+export const URL_WITHHELD =
+  "the server needs the user to open a web page, and gives its URL only to a client that can open URLs. Make this call from an MCP client that supports URL elicitation.";
+
 /** For a caller that cannot be asked. A model may read it, and is to leave the page to the user. */
 export function adviceOn(visits: readonly Visit[]): string {
-  const pages = visits.map(({ url, message }) => {
+  const pages = visits.slice(0, MOST_VISITS).map(({ url, message }) => {
     const reason = typeof message === "string" && message !== "" ? message.slice(0, LONGEST_REASON) : undefined;
     return `${shownUrl(url)}${reason ? ` (${JSON.stringify(reason)})` : ""}`;
   });
@@ -46,6 +56,10 @@ export function withAdvice(outcome: JsonObject | Error, visit: Visit): JsonObjec
   }
   if (!Array.isArray(outcome.content)) return outcome;
   return { ...outcome, content: [...outcome.content, { type: "text", text: `[Toolrack: ${advice}]` }] };
+}
+
+function rpcErrorIn(outcome: unknown): JsonObject {
+  return outcome instanceof Error && "rpc" in outcome && isObject(outcome.rpc) ? outcome.rpc : {};
 }
 
 /** Terminals and chats make links of what they print, so another scheme or a password is not repeated. */

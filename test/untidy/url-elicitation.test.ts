@@ -4,7 +4,7 @@ import { testGateway } from "../support/gateway.ts";
 import { ERAS, type Era, mcpClient } from "../support/mcp-clients.ts";
 import { testRack, textOf } from "../support/rack.ts";
 import { scratch } from "../support/scratch.ts";
-import { fixtureServer, referenceServer } from "../support/servers.ts";
+import { fixtureServer, puppet, referenceServer } from "../support/servers.ts";
 
 const LOGIN = "https://accounts.example.com/connect?state=7";
 const VISIT = { mode: "url", url: LOGIN, message: "Connect your account" };
@@ -86,6 +86,13 @@ describe("a caller that cannot open URLs", () => {
     await expect((await testRack(config)).view.call("a:guarded")).rejects.toThrow(ADVICE);
     const cwd = scratch({ "toolrack.json": config });
     expect((await runCli(["call", "a:guarded", "--config", "toolrack.json"], { cwd })).stderr).toContain(ADVICE);
+  });
+
+  it("learns what a newer server needs, with the URL if the server gives it", async () => {
+    const asking = { resultType: "input_required", inputRequests: { it: { method: "elicitation/create", params: VISIT } } };
+    const { view } = await testRack({ servers: { a: paged("newer"), lax: puppet() } });
+    await expect(view.call("a:connect")).rejects.toThrow("from an MCP client that supports URL elicitation");
+    await expect(view.call("lax:reply", { result: asking })).rejects.toThrow(ADVICE);
   });
 
   it("is shown no URL of another scheme, none with a password, and no secret", async () => {
