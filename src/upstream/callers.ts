@@ -5,7 +5,15 @@ import { APPS, APPS_EXTENSION, declaresApps } from "../catalog/apps.ts";
 import { messageOf, ToolrackError } from "../errors/index.ts";
 import { isObject, type JsonObject } from "../json/value.ts";
 import type { Link } from "./link.ts";
-import { adviceOn, isVisit, URL_WITHHELD, withholdsUrl, type Visit, visitsRequiredBy, withAdvice } from "./url-elicitation.ts";
+import {
+  adviceOn,
+  isVisit,
+  URL_WITHHELD,
+  type Visit,
+  visitsRequiredBy,
+  withAdvice,
+  withholdsUrl,
+} from "./url-elicitation.ts";
 
 export interface Question {
   readonly method: string;

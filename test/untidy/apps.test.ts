@@ -191,6 +191,7 @@ it.each(ERAS)(
     const listed = async () => (await mcpClient("newer", { cwd, flags }, HOST)).names();
 
     expect(await listed()).toEqual(expect.arrayContaining(plain.map((name) => `a__${name}`)));
+    expect(await lock("--check")).toMatchObject({ code: 0 });
 
     expect((await lock()).stdout).toContain("added a:refresh");
     expect(readFileSync(path, "utf8")).toContain(PAGE);

@@ -89,7 +89,10 @@ describe("a caller that cannot open URLs", () => {
   });
 
   it("learns what a newer server needs, with the URL if the server gives it", async () => {
-    const asking = { resultType: "input_required", inputRequests: { it: { method: "elicitation/create", params: VISIT } } };
+    const asking = {
+      resultType: "input_required",
+      inputRequests: { it: { method: "elicitation/create", params: VISIT } },
+    };
     const { view } = await testRack({ servers: { a: paged("newer"), lax: puppet() } });
     await expect(view.call("a:connect")).rejects.toThrow("from an MCP client that supports URL elicitation");
     await expect(view.call("lax:reply", { result: asking })).rejects.toThrow(ADVICE);

@@ -36,7 +36,15 @@ export async function lock({ config: named, check, server: only }: LockFlags): P
   const servers = new Map([...config.servers].filter(([name]) => isAsked(name)));
 
   await untilStopped(async (signal) => {
-    const { seen, down, redact } = await scanForLock({ ...config, servers }, homeLogger(), signal, sharedVault());
+    // A check sees what a gateway sees under the lockfile as it is.
+    const options = { relocks: !check };
+    const { seen, down, redact } = await scanForLock(
+      { ...config, servers },
+      homeLogger(),
+      signal,
+      sharedVault(),
+      options,
+    );
     const settle = async (target?: LockedFile): Promise<void> => {
       // Read again, since starting the servers can take long.
       const file = readSound(path, source);
