@@ -83,8 +83,12 @@ async function awaitCatalogs(
     visibleServers(servers, environment.principal(), server).filter(({ remembered }) => !remembered);
   servers.requireOpen();
   if (server !== undefined) requireServer(servers, environment.principal(), server);
+  const renewals = visibleServers(servers, environment.principal(), server).flatMap(
+    (instance) => renewed(servers, instance, patienceSeconds) ?? [],
+  );
+  const awaited = patienceSeconds === 0 ? [] : renewals;
   // A reload during the wait leaves new instances to start.
-  do await Promise.all(unknown().map((instance) => started(instance, patienceSeconds)));
+  do await Promise.all([...awaited, ...unknown().map((instance) => started(instance, patienceSeconds))]);
   while (unknown().some(({ state }) => state === "idle"));
   servers.requireOpen();
 
@@ -92,6 +96,13 @@ async function awaitCatalogs(
   // A dead server that was asked for by name must not look like one with no tools.
   if (server !== undefined && missing[0]?.state === "failed") throw unavailable(missing[0]);
   return missing.map(({ status }) => status);
+}
+
+/** A stopped instance is not started for its list's age, but it is once the running one shows a change. */
+function renewed(servers: ServerRegistry, seen: Supervisor, patienceSeconds?: number): Promise<void> | undefined {
+  const running = seen.connection ? seen : servers.pools.get(seen.config.name)?.main;
+  if (!running?.hasExpiredFor("list")) return undefined;
+  return running.renewTools().then(() => (seen.state === "starting" ? started(seen, patienceSeconds) : undefined));
 }
 
 async function started(instance: Supervisor, patienceSeconds: number | undefined): Promise<void> {

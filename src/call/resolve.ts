@@ -71,6 +71,7 @@ export function lookUp(call: Lookup): Promise<void> | undefined {
   const instances = visibleServers(servers, call.principal, wanted.server);
   const isReady = ({ connection, isStale }: Supervisor): boolean => !!connection && !(isStale && servers.lock.file);
   if (!instances.every(isReady)) return connectForTool(call, wanted);
+  if (target.kind === "name" && expiredAmong(instances, wanted).length > 0) return connectForTool(call, wanted);
   const entry = wanted.server !== undefined && instances[0] ? findIn(catalogOf(instances[0]), wanted) : undefined;
   call.target = { kind: "tool", entry: entry ?? findTool(servers, call.principal, wanted) };
   return undefined;
@@ -200,8 +201,21 @@ function instanceToCall({ runtime: { servers }, principal }: Lookup, wanted: Wan
   return seen.connection || seen.remembered ? servers.pools.get(seen.config.name)?.claim(principal) : undefined;
 }
 
+/** Those whose lists are too old to say what a name means. A name that none of them has may be a new tool's. */
+function expiredAmong(instances: readonly Supervisor[], wanted: Wanted): readonly Supervisor[] {
+  if (!instances.some(hasExpired)) return NONE;
+  const isKnown = instances.some((instance) => findIn(catalogOf(instance), wanted));
+  return instances.filter((instance) => instance.hasExpiredFor(isKnown ? "call" : "list"));
+}
+
+const NONE: readonly Supervisor[] = [];
+const hasExpired = (instance: Supervisor): boolean => instance.hasExpiredFor("list");
+
 /** Waits for the servers that a name could mean, except stopped ones whose tools are known. */
 async function awaitDefinitions(call: Lookup, wanted: Wanted): Promise<void> {
+  const expired = expiredAmong(visibleServers(call.runtime.servers, call.principal, wanted.server), wanted);
+  // The last list serves where the new one is late, so the call keeps time for itself.
+  if (expired.length > 0) await wait(call, Promise.all(expired.map((one) => one.renewTools())), secondsLeft(call) / 2);
   const isBare = wanted.server === undefined;
   const usable = (): Entry[] =>
     visibleCatalogs(call.runtime.servers, call.principal)

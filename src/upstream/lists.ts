@@ -47,6 +47,7 @@ export async function readPages(
   { method, field }: { method: string; field: string },
   options: RequestOptions,
   log: Logger,
+  onLifetime?: (ttlMs: number) => void,
 ): Promise<unknown[]> {
   const pages: unknown[][] = [];
   const seen = new Set<string>();
@@ -63,6 +64,7 @@ export async function readPages(
     if (typeof page[field] !== "object")
       throw new ToolrackError("server_error", `its answer to ${method} has no "${field}" list`);
     pages.push(asList(page[field]));
+    if (typeof page.ttlMs === "number") onLifetime?.(page.ttlMs);
     bytes += weightOf(page);
     if (bytes > MOST_MIB_FOR_SERVER * MIB) excess = `is over the limit of ${MOST_MIB_FOR_SERVER} MiB`;
     if (excess === undefined) arriving.occupy(evict, bytes);

@@ -6,6 +6,7 @@ import type { Lock } from "../lock/file.ts";
 import { withFields } from "../log/logger.ts";
 import { type ConnectContext, connect } from "./connect.ts";
 import type { Connection } from "./connection.ts";
+import type { Need } from "./lifetime.ts";
 import type { Link, LoginNeeded, Pause } from "./link.ts";
 import type { ServerState, ServerStatus } from "./status.ts";
 import {
@@ -184,6 +185,16 @@ export class Supervisor {
   /** Lists the tools again if need be. Returns whether every change announced before this call is now known. */
   catchUp(): Promise<boolean> {
     return this.#tools.catchUp();
+  }
+
+  /** Whether its list has outlived the `ttlMs` that came with it, and can be read again. */
+  hasExpiredFor(need: Need): boolean {
+    return this.#tools.hasExpiredFor(need);
+  }
+
+  /** Reads an expired list again. It never rejects, and gives up waiting for a list that is slow. */
+  renewTools(): Promise<void> {
+    return this.#tools.renew();
   }
 
   /** Closes once the calls under way have settled. */

@@ -4,18 +4,22 @@ import type { ServerConfig } from "../config/model.ts";
 import { messageOf } from "../errors/index.ts";
 import { isObject } from "../json/value.ts";
 import type { Connection } from "./connection.ts";
+import { type Expiry, expiryOf, type Need, postponed } from "./lifetime.ts";
 import type { LinkContext } from "./link.ts";
 import { areSameTools, ListShare, readPages } from "./lists.ts";
 import { Pace } from "./pace.ts";
 import { type MirroredParam, mirroredParams } from "./param-headers.ts";
 import { METHOD_NOT_FOUND, ServerError } from "./requests.ts";
 import type { Supervisor } from "./supervisor.ts";
+import { waitFor } from "./wait.ts";
 
 export const REFRESH_QUIET_MS = 50;
 export const REFRESH_LONGEST_MS = 1000;
 /** A server that announces changes in a loop is being listed for a fifth of the time at most. */
 const REST_PER_REFRESH = 4;
 const LONGEST_REST_MS = 10_000;
+/** How long an expired list is waited for, before the last one serves. */
+const RENEWAL_PATIENCE_SECONDS = 5;
 const TOOLS_PER_STEP = 1000;
 const MOST_WARNINGS = 100;
 
@@ -40,7 +44,7 @@ export interface ToolContext extends LinkContext {
 /** The server as its supervisor has it at the moment of asking. */
 type Supervised = Readonly<Pick<Supervisor, "config" | "state" | "owner" | "isLazy" | "connection" | "connecting">>;
 
-/** One server's tools. It lists them again when the server announces a change, and caches those of a lazy server. */
+/** One server's tools. It lists them again when they change or expire, and caches those of a lazy server. */
 export class ToolKeeper {
   list: ToolList = NO_TOOLS;
   remembered: Profile | undefined;
@@ -52,6 +56,7 @@ export class ToolKeeper {
   readonly #pace = new Pace();
   readonly #closing = new AbortController();
   #refreshing: Promise<void> | undefined;
+  #renewal: Promise<void> | undefined;
   #changesAnnounced = 0;
   #changesListed = 0;
 
@@ -84,16 +89,25 @@ export class ToolKeeper {
     // A list that is already on its way may be older than the last change.
     await this.#refreshing;
     if (this.#changesListed >= announced) return true;
-    this.#refreshing ??= this.#refresh().finally(() => {
-      this.#refreshing = undefined;
-    });
-    await this.#refreshing;
+    await this.#refreshOnce();
     return this.#changesListed >= announced;
+  }
+
+  hasExpiredFor(need: Need): boolean {
+    const { expiry } = this.list;
+    return expiry !== undefined && performance.now() >= expiry[need] && this.#server.connection !== undefined;
+  }
+
+  /** All who need the list share one read and one wait, so a server that hangs delays them once. */
+  renew(): Promise<void> {
+    this.#renewal ??= waitFor(this.#refreshOnce(), { timeoutSeconds: RENEWAL_PATIENCE_SECONDS }).catch(() => {});
+    return this.#renewal;
   }
 
   /** Equal definitions keep their old objects, since catalogs and validators are cached by those. */
   async fetch(connection: Connection): Promise<ToolList> {
-    const tools = await listTools(connection, this.#server.config, this.#context, this.#pace);
+    const hasListedTools = connection === this.#server.connection && this.list.definitions.length > 0;
+    const tools = await listTools(connection, this.#server.config, this.#context, this.#pace, hasListedTools);
     const known = this.list.definitions;
     const definitions = this.#pace.run(() => areSameTools(tools.definitions, known)) ? known : tools.definitions;
     const isWanted = this.#server.state !== "closed" && connection.lostBecause === undefined;
@@ -130,6 +144,14 @@ export class ToolKeeper {
     await sleep(restMs, undefined, { ref: false, signal: this.#closing.signal }).catch(() => {});
   }
 
+  #refreshOnce(): Promise<void> {
+    this.#refreshing ??= this.#refresh().finally(() => {
+      this.#refreshing = undefined;
+      this.#renewal = undefined;
+    });
+    return this.#refreshing;
+  }
+
   async #refresh(): Promise<void> {
     const server = this.#server;
     // A change can be announced while the first list is still on its way.
@@ -145,6 +167,7 @@ export class ToolKeeper {
       // What one key has made of its own instance must not reach the others through the cache.
       if (server.isLazy && server.owner === undefined) await this.remember(connection, tools);
     } catch (error) {
+      if (this.list.expiry) this.list = { ...this.list, expiry: postponed(this.list.expiry) };
       if (server.state === "ready") this.#context.log.warn({ cause: messageOf(error) }, "cannot refresh the tool list");
     }
   }
@@ -156,6 +179,7 @@ export interface ToolList {
   readonly unusable?: readonly UnusableTool[] | undefined;
   /** By tool name, for the tools that have any. */
   readonly mirrored: ReadonlyMap<string, readonly MirroredParam[]>;
+  readonly expiry?: Expiry | undefined;
 }
 
 export const NO_TOOLS: ToolList = { definitions: [], mirrored: new Map() };
@@ -166,16 +190,23 @@ async function listTools(
   server: ServerConfig,
   context: ToolContext,
   pace: Pace,
+  hasListedTools: boolean,
 ): Promise<ToolList> {
   const { log, hide } = context;
   const options = { timeoutSeconds: Math.max(server.timeoutSeconds, server.startupTimeoutSeconds) };
+  let ttlMs: number | undefined;
+  const onLifetime = (ofPage: number): void => {
+    ttlMs = Math.min(ttlMs ?? ofPage, ofPage);
+  };
   // Some servers have tools and do not declare them, so all are asked.
-  const listed = await readPages(connection, { method: "tools/list", field: "tools" }, options, log).catch((error) => {
-    const hasNone =
-      error instanceof ServerError && (!connection.capabilities.tools || error.rpc.code === METHOD_NOT_FOUND);
-    if (hasNone) return [];
-    throw error;
-  });
+  const listed = await readPages(connection, { method: "tools/list", field: "tools" }, options, log, onLifetime).catch(
+    (error) => {
+      const mayLackTools = !connection.capabilities.tools && !hasListedTools;
+      const hasNone = error instanceof ServerError && (mayLackTools || error.rpc.code === METHOD_NOT_FOUND);
+      if (hasNone) return [];
+      throw error;
+    },
+  );
 
   const definitions = new Map<string, ToolDefinition>();
   const mirrored = new Map<string, MirroredParam[]>();
@@ -198,7 +229,8 @@ async function listTools(
     }
   }
   if (skipped > MOST_WARNINGS) log.warn({ tools: skipped - MOST_WARNINGS }, "skipping more tools with bad definitions");
-  return { definitions: [...definitions.values()], unusable, mirrored };
+  const expiry = expiryOf(ttlMs, connection.capabilities.tools?.listChanged === true);
+  return { definitions: [...definitions.values()], unusable, mirrored, expiry };
 }
 
 /**
