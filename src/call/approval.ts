@@ -84,7 +84,7 @@ export async function awaitApproval(call: Call, objection: Objection): Promise<v
     // An identical call was quicker, so this one needs an approval of its own.
     else request = undefined;
   }
-  call.approved = { tool: question.tool, mode: principal.mode };
+  call.approved = { target: call.target, args: call.args, mode: principal.mode };
   call.isAllowed = undefined;
   call.hasWaited = true;
 }

@@ -47,7 +47,7 @@ export interface Call {
   waitedMs: number;
   /** What the rules want a person to approve, and what a person has. */
   question: Objection | undefined;
-  approved: { readonly tool: string; readonly mode: Mode } | undefined;
+  approved: { readonly target: Target; readonly args: unknown; readonly mode: Mode } | undefined;
   /** True once it has passed every check, and false while it waits for approval. */
   isAllowed: boolean | undefined;
   traceContext: TraceContext | undefined;

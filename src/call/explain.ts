@@ -2,6 +2,7 @@
 
 import type { Entry } from "../catalog/catalog.ts";
 import type { ToolDefinition } from "../catalog/definition.ts";
+import { overrideNamed } from "../catalog/overrides.ts";
 import type { ErrorCode } from "../errors/index.ts";
 import { ToolrackError } from "../errors/index.ts";
 import { lockfilePath } from "../lock/file.ts";
@@ -56,7 +57,8 @@ export async function explain(
   } catch (error) {
     const server = runtime.config.servers.get(wanted.server ?? "");
     if (!(error instanceof ToolrackError) || !server?.enabled || error.code === "unknown_tool") throw error;
-    const explanation = await explained({ ...subjectOf(server, wanted.name), definition: ANY_TOOL });
+    const fixed = overrideNamed(server, wanted.name)?.args;
+    const explanation = await explained({ ...subjectOf(server, wanted.name), definition: ANY_TOOL, fixed });
     return error.code === "server_unavailable" ? { ...explanation, caveat: error.message } : explanation;
   }
 }
@@ -83,7 +85,10 @@ export function explainFor(
         : (source === LOCKFILE_SOURCE && lockfilePath(config)) || source,
   });
 
-  const target = reading ?? { kind: "tool", entry: args === undefined ? { ...tool, definition: ANY_TOOL } : tool };
+  const target = reading ?? {
+    kind: "tool",
+    entry: args === undefined ? { ...tool, definition: ANY_TOOL, original: undefined } : tool,
+  };
   const { rules } = reading ? withRulesFor(principal, reading.server, reading.kind).grant : grant;
   const conditional = rules.find(
     ({ tools, when }) => when !== undefined && tools.matchAnySpelling(tool.id) !== undefined,

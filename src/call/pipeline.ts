@@ -1,5 +1,7 @@
 /** The stages that every call passes, whether it comes from the library, the CLI, REST or MCP. */
 
+import { isDeepStrictEqual } from "node:util";
+import { originalOf } from "../catalog/overrides.ts";
 import { ToolrackError } from "../errors/index.ts";
 import type { JsonObject } from "../json/value.ts";
 import { Matches } from "../patterns/pattern.ts";
@@ -155,8 +157,21 @@ function check(call: Call, next: Next, matches = new Matches()): Promise<JsonObj
 }
 
 function approve(call: Call, next: Next): Promise<JsonObject> {
-  const { question, approved, target, principal } = call;
+  const { question, target } = call;
+  if (!question || isApproved(call)) return next(call);
+  return awaitApproval(call, question).then(() => {
+    // The check adds the fixed arguments again, as the config has them by now.
+    const fixed = target.kind === "tool" ? target.entry.fixed : undefined;
+    const isOwn = ([name]: [string, unknown]): boolean => !fixed || !Object.hasOwn(fixed, name);
+    call.args = Object.fromEntries(Object.entries(call.args as JsonObject).filter(isOwn));
+    return runFromCheck(call);
+  });
+}
+
+/** During the wait, a reload may have fixed other values, or have given the name to another tool. */
+function isApproved({ approved, target, args, principal }: Call): boolean {
   // Under `plan_sandbox` the same call is harmless in one mode and writes in the other.
-  if (!question || (approved?.tool === idOf(target) && approved.mode === principal.mode)) return next(call);
-  return awaitApproval(call, question).then(() => runFromCheck(call));
+  if (approved?.mode !== principal.mode) return false;
+  const namesOf = (one: Target): unknown => [idOf(one), one.kind === "tool" && originalOf(one.entry).name];
+  return isDeepStrictEqual([namesOf(approved.target), approved.args], [namesOf(target), args]);
 }

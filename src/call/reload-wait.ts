@@ -24,6 +24,11 @@ export function awaitsReload({ runtime: { config, servers, doubt }, target }: Ca
       const server = servers.get(name);
       return [
         server && { ...connectionSettings(server), ...(lacksSecret && NO_SECRETS) },
+        [...(server?.overrides ?? [])].map(([tool, { name, args }]) => [
+          tool,
+          name,
+          lacksSecret ? Object.keys(args ?? {}) : args,
+        ]),
         middleware,
         middlewareDigest,
       ];

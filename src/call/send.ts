@@ -3,6 +3,7 @@
 import type { Progress } from "@modelcontextprotocol/client";
 import type { ToolDefinition } from "../catalog/definition.ts";
 import { mendResult, mendToolResult } from "../catalog/mend/results.ts";
+import { originalOf } from "../catalog/overrides.ts";
 import { type ErrorCode, ToolrackError } from "../errors/index.ts";
 import { isObject, type JsonObject, stringifyJson } from "../json/value.ts";
 import type { Redact } from "../log/redact.ts";
@@ -42,7 +43,7 @@ export async function send(call: Call): Promise<JsonObject> {
     environment.sending?.(call);
     if (target.kind === "tool") {
       const { definition } = target.entry;
-      const { name } = definition;
+      const { name } = originalOf(target.entry);
       if (instance)
         return readResult(await sendToolCall(instance, name, args, requestOptions(call, instance)), definition);
       const running = { signal: options.signal, onProgress: progressOf(call), timeoutSeconds: options.timeoutSeconds };

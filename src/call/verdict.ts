@@ -3,6 +3,7 @@
 import { checkArguments } from "../catalog/arguments.ts";
 import { asServed, type InputSchema } from "../catalog/definition.ts";
 import { asSent } from "../catalog/json-arguments.ts";
+import { originalOf, withFixed } from "../catalog/overrides.ts";
 import type { Config, ServerConfig } from "../config/model.ts";
 import { ToolrackError } from "../errors/index.ts";
 import type { JsonObject } from "../json/value.ts";
@@ -40,7 +41,7 @@ export function whyNotAuthorized({ servers }: Runtime, principal: Principal, tar
 /** What a call's arguments are checked against. Resources and prompts have no schema. */
 export function schemaOf(target: Target): InputSchema | undefined {
   if (target.kind === "fixed") return target.tool.definition.inputSchema;
-  return target.kind === "tool" ? asServed(target.entry.definition).inputSchema : undefined;
+  return target.kind === "tool" ? asServed(originalOf(target.entry)).inputSchema : undefined;
 }
 
 export function verdictOn(runtime: Runtime, principal: Principal, target: Target, given: unknown): Verdict {
@@ -51,7 +52,9 @@ export function verdictOn(runtime: Runtime, principal: Principal, target: Target
   const schema = schemaOf(target);
   let args: JsonObject;
   try {
-    args = schema ? checkArguments(schema, given) : inStage([asSent, given], () => asSent(given)).sent;
+    const fixed = target.kind === "tool" ? target.entry.fixed : undefined;
+    if (schema) args = fixed ? checkWithFixed(runtime, schema, given, fixed) : checkArguments(schema, given);
+    else args = inStage([asSent, given], () => asSent(given)).sent;
   } catch (error) {
     if (!(error instanceof ToolrackError)) throw error;
     return { args: given, objection: deny(error.code, `${id}: ${error.message}`, "the tool's input schema") };
@@ -65,6 +68,30 @@ export function verdictOn(runtime: Runtime, principal: Principal, target: Target
     whyNotWith(config, { ...principal, grant }, target, id, args),
   );
   return { args, objection: newer?.effect === "deny" ? newer : (objection ?? newer) };
+}
+
+/** The server's schema judges the whole call, since it may tie one argument to another. */
+function checkWithFixed({ redact }: Runtime, schema: InputSchema, given: unknown, fixed: JsonObject): JsonObject {
+  const whole = inStage([withFixed, given, fixed], () => withFixed(asSent(given).sent, fixed));
+  const blame = (name: string): string =>
+    `"${name}" is fixed in the config's overrides, so only the operator can mend it.`;
+  let args: JsonObject;
+  try {
+    args = checkArguments(schema, whole);
+  } catch (error) {
+    if (!(error instanceof ToolrackError)) throw error;
+    const name = Object.keys(fixed).find((one) => ['"', "."].some((end) => error.message.includes(`"${one}${end}`)));
+    throw name === undefined ? error : new ToolrackError(error.code, `${error.message} ${blame(name)}`);
+  }
+  // A secret is hidden by its text, which it would no longer have.
+  const losesSecret = (value: unknown, sent: unknown): boolean =>
+    typeof value === "object" && value !== null
+      ? Object.entries(value).some(([key, member]) => losesSecret(member, (sent as JsonObject)[key]))
+      : typeof value === "string" && value !== sent && redact(value) !== value;
+  const name = Object.keys(fixed).find((one) => losesSecret(fixed[one], args[one]));
+  if (name === undefined) return args;
+  const cause = `"${name}" is a secret, which is sent only as text, and the tool wants another type. If it is no secret, give its reference secret: false.`;
+  throw new ToolrackError("invalid_arguments", `${cause} ${blame(name)}`);
 }
 
 /** What one config says of a call's arguments. */

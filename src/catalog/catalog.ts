@@ -1,3 +1,4 @@
+import type { JsonObject } from "../json/value.ts";
 import type { ToolDefinition } from "./definition.ts";
 import { exposedName } from "./exposed-name.ts";
 
@@ -13,8 +14,12 @@ export interface Entry {
   readonly server: string;
   readonly allowedInPlan: boolean;
   readonly withheld?: string | undefined;
-  /** What calls are checked against. It is never handed out, since frameworks edit the schemas that they get. */
+  /** As callers know it. It is never handed out, since frameworks edit the schemas that they get. */
   readonly definition: ToolDefinition;
+  /** As the server has it, where the config overrides it. */
+  readonly original?: ToolDefinition | undefined;
+  /** The arguments that the config fixes. They may hold secrets. */
+  readonly fixed?: JsonObject | undefined;
 }
 
 export function toolOf({ id, server, definition }: Entry): Tool {

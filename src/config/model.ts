@@ -1,9 +1,19 @@
 /** The one model that every config dialect becomes. Defaults are filled in and references resolved. */
 
+import type { JsonObject } from "../json/value.ts";
 import type { Path } from "./document.ts";
 import type { Globs } from "./glob.ts";
 
 export type Mode = "plan" | "act";
+
+/** What the operator changes of one tool. */
+export interface Override {
+  /** What callers and policy call it: the new name, or else the server's own. */
+  readonly name: string;
+  readonly description?: string | undefined;
+  /** Sent with every call. They may hold secrets. */
+  readonly args?: JsonObject | undefined;
+}
 
 interface ServerSettings {
   readonly name: string;
@@ -11,7 +21,9 @@ interface ServerSettings {
   readonly timeoutSeconds: number;
   readonly startupTimeoutSeconds: number;
   readonly readOnly: boolean;
-  /** The server's own, unprefixed tool names, as are the next two. */
+  /** By the server's own name for the tool. */
+  readonly overrides?: ReadonlyMap<string, Override>;
+  /** Unprefixed tool names, after any rename, as are the next two. */
   readonly planTools: readonly string[];
   /** When present, the server has no other tools, for any caller. */
   readonly includeTools?: readonly string[];

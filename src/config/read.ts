@@ -12,6 +12,7 @@ import {
   placeName,
 } from "./document.ts";
 import { readTextFile } from "./files.ts";
+import { reviewOverrides } from "./overrides.ts";
 import { reviewAgents, reviewRules } from "./policy.ts";
 import { reviewServers, schemaFaults } from "./review.ts";
 import type { ConfigInput } from "./schema.ts";
@@ -37,6 +38,7 @@ export async function readDocument(document: Document, context: Context): Promis
   const { diagnostics, file = "config" } = context;
   const { input, literal, spelled, origin } = await translate(document.data, context);
   for (const fault of schemaFaults(input)) diagnostics.invalid(fault);
+  if (diagnostics.faults.length === 0) reviewOverrides(input as ConfigInput, diagnostics);
   reviewServers(input, literal, diagnostics);
   reviewAgents(input, diagnostics);
   await reviewRules(input, diagnostics);

@@ -86,7 +86,7 @@ export function namesGivenTo(server: ServerConfig): string[] {
   });
 }
 
-function inValue(name: string, value: string): string[] {
+export function inValue(name: string, value: string): string[] {
   const bare = AUTH_SCHEME.exec(value.trim())?.[1];
   if (bare) return [bare];
   if (ORDINARY_VALUE.test(value) || PATH.test(value)) return [];

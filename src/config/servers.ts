@@ -1,5 +1,5 @@
 import type { Diagnostics } from "./diagnostics.ts";
-import { isFields, type Path } from "./document.ts";
+import { type Fields, isFields, type Path } from "./document.ts";
 import { resolvePath } from "./home.ts";
 import {
   DEFAULT_IDLE_TIMEOUT_SECONDS,
@@ -8,11 +8,12 @@ import {
   DEFAULT_TIMEOUT_SECONDS,
   type Environment,
   type OAuthSettings,
+  type Override,
   type ServerConfig,
 } from "./model.ts";
 import type { ServerInput } from "./schema/server.ts";
-import { HEADER_VALUE, HEADER_VALUE_RULE, type SecretReference } from "./schema/values.ts";
-import { credentialsIn, isPlainlyNoSecret } from "./secrets.ts";
+import { HEADER_VALUE, HEADER_VALUE_RULE, isReference, type SecretReference } from "./schema/values.ts";
+import { credentialsIn, inValue, isPlainlyNoSecret } from "./secrets.ts";
 
 export interface Surroundings {
   /** What relative paths start from. */
@@ -33,6 +34,7 @@ export async function buildServer(name: string, input: ServerInput, around: Surr
     planTools: [...(input.plan_tools ?? [])],
     ...(input.include_tools && { includeTools: [...input.include_tools] }),
     excludeTools: [...(input.exclude_tools ?? [])],
+    ...(input.overrides && { overrides: await buildOverrides(input.overrides, [...path, "overrides"], around) }),
     planSandbox: input.plan_sandbox ?? false,
     allowAllKeys: input.allow_all_keys ?? false,
     isolation: input.isolation ?? "key",
@@ -111,6 +113,33 @@ async function oauth(input: OAuthInput, path: Path, around: Surroundings): Promi
     resource: input.resource,
     assumePkce: input.assume_pkce,
   };
+}
+
+async function buildOverrides(written: NonNullable<ServerInput["overrides"]>, path: Path, around: Surroundings) {
+  const resolve = async (value: unknown, at: Path): Promise<unknown> => {
+    const name = String(at.findLast((step) => typeof step === "string"));
+    if (isReference(value)) {
+      const result = await follow(name, value, around);
+      if ("text" in result) return result.text;
+      return void around.diagnostics.unresolved(at, result.problem);
+    }
+    if (typeof value === "string") for (const secret of inValue(name, value)) around.diagnostics.secret(secret);
+    if (typeof value !== "object" || value === null) return value;
+    const members: Fields = {};
+    for (const [key, member] of Object.entries(value)) {
+      members[key] = await resolve(member, [...at, Array.isArray(value) ? Number(key) : key]);
+    }
+    return Array.isArray(value) ? Object.values(members) : members;
+  };
+  const overrides = new Map<string, Override>();
+  for (const [tool, { name = tool, description, args }] of Object.entries(written)) {
+    const fixed: Fields = {};
+    // One by one, since an argument may be named `env` or `file`.
+    for (const [key, value] of Object.entries(args ?? {}))
+      fixed[key] = await resolve(value, [...path, tool, "args", key]);
+    overrides.set(tool, { name, description, args: Object.keys(fixed).length > 0 ? fixed : undefined });
+  }
+  return overrides;
 }
 
 export async function resolveValues(values: ServerInput["env"], path: Path, around: Surroundings) {

@@ -2,6 +2,7 @@
 
 import { isVisibleTo } from "../catalog/apps.ts";
 import { toolId } from "../catalog/definition.ts";
+import { nameOf } from "../catalog/overrides.ts";
 import type { Path } from "../config/document.ts";
 import { Globs, matchesGlob } from "../config/glob.ts";
 import type { Config, Rule, ServerConfig } from "../config/model.ts";
@@ -144,11 +145,12 @@ function whyNotReadWith(
     return refuse(`it has no grant for the whole server. ${advice}`);
   }
   if (names(grant.tools)) return undefined;
+  const offered = tools.map(({ name }) => nameOf(server, name) ?? name);
   const narrows = (globs: Globs): boolean =>
     globs.patterns.some((glob) => glob.startsWith(`${server.name}:`) && !NAMES_RESOURCES_OR_PROMPTS.test(glob)) ||
-    tools.some(({ name }) => globs.matchAnySpelling(toolId(server.name, name)) !== undefined);
+    offered.some((name) => globs.matchAnySpelling(toolId(server.name, name)) !== undefined);
   const isNarrowed =
-    tools.some(({ name }) => !isOffered(server, name)) ||
+    offered.some((name) => !isOffered(server, name)) ||
     narrows(grant.deny) ||
     grant.rules.some((one) => narrows(one.tools));
   return isNarrowed ? refuse(`the policy narrows that server's tools. ${advice}`) : undefined;

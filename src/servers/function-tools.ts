@@ -1,6 +1,7 @@
 import type { CallToolResult, Progress } from "@modelcontextprotocol/client";
 import { Catalog, type Entry } from "../catalog/catalog.ts";
 import { type InputSchema, readDefinition, toolId, whyMalformed } from "../catalog/definition.ts";
+import { overridden } from "../catalog/overrides.ts";
 import type { Config, ServerConfig } from "../config/model.ts";
 import { DEFAULT_TIMEOUT_SECONDS } from "../config/model.ts";
 import { checkTimeout } from "../config/options.ts";
@@ -52,8 +53,13 @@ export class FunctionTools {
     this.server = stubbed?.name ?? BUILTIN;
     this.#stubbed = stubbed;
     this.#onChange = () => {
-      const offered = [...this.#tools.values()].filter(({ tool }) => !stubbed || isOffered(stubbed, tool.name));
-      this.catalog = new Catalog(offered.map(({ entry }) => entry));
+      const entries = [...this.#tools.values()].flatMap(({ entry }) => {
+        if (!stubbed) return entry;
+        const tool = overridden(stubbed, entry.definition);
+        const name = tool?.definition.name ?? "";
+        return tool && isOffered(stubbed, name) ? { ...subjectOf(stubbed, name), ...tool } : [];
+      });
+      this.catalog = new Catalog(entries);
       onChange();
     };
   }

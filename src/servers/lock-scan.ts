@@ -1,6 +1,7 @@
 /** What servers offer, in the lockfile's form. */
 
 import type { ToolDefinition } from "../catalog/definition.ts";
+import { originalOf } from "../catalog/overrides.ts";
 import type { Config } from "../config/model.ts";
 import { type LockedServers, type LockedTools, spell, toolsOf } from "../lock/form.ts";
 import { keptToPins, withPin } from "../lock/instructions.ts";
@@ -94,5 +95,5 @@ export function scanRunning(
 }
 
 function definitionsOf(instance: Supervisor): ToolDefinition[] {
-  return catalogOf(instance).entries.map(({ definition }) => definition);
+  return catalogOf(instance).entries.map(originalOf);
 }

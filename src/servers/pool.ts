@@ -1,6 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import { Catalog } from "../catalog/catalog.ts";
 import { asServed, type ToolDefinition, toolId } from "../catalog/definition.ts";
+import { originalOf, overridden } from "../catalog/overrides.ts";
 import type { ServerConfig } from "../config/model.ts";
 import type { Principal } from "../policy/grant.ts";
 import { hasPlanSandbox, isOffered, subjectOf } from "../policy/policy.ts";
@@ -137,7 +138,7 @@ function forPlan(config: ServerConfig): ServerConfig {
 export function connectionSettings(config: ServerConfig): object {
   const { timeoutSeconds, startupTimeoutSeconds, idleTimeoutSeconds, maxInstances, keepsFirstInstance, ...rest } =
     config;
-  const { readOnly, planTools, includeTools, excludeTools, allowAllKeys, ...connection } = rest;
+  const { readOnly, planTools, includeTools, excludeTools, allowAllKeys, overrides, ...connection } = rest;
   return connection;
 }
 
@@ -168,11 +169,12 @@ export function catalogOf(instance: Supervisor): Catalog {
     return known.catalog;
   }
   const entries = tools.definitions
-    .filter(({ name }) => isOffered(config, name))
-    .map((definition) => ({
-      ...subjectOf(config, definition.name),
-      withheld: whyNameless(config.name, definition) ?? lock.whyWithheld(config.name, definition),
-      definition,
+    .flatMap((definition) => overridden(config, definition) ?? [])
+    .filter(({ definition }) => isOffered(config, definition.name))
+    .map((tool) => ({
+      ...subjectOf(config, tool.definition.name),
+      withheld: whyNameless(config.name, originalOf(tool)) ?? lock.whyWithheld(config.name, originalOf(tool)),
+      ...tool,
     }));
   const catalog = new Catalog(entries);
   catalogs.set(instance, { config, definitions: tools.definitions, lockfile: lock.files, catalog });

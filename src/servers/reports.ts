@@ -1,6 +1,8 @@
 /** What only a running server reveals: globs that match none of its tools, and tools that the lockfile withholds. */
 
 import { serverOf, toolId } from "../catalog/definition.ts";
+import { nameOf } from "../catalog/overrides.ts";
+import { branchesOf } from "../catalog/schema-types.ts";
 import type { Path } from "../config/document.ts";
 import { Globs } from "../config/glob.ts";
 import { didYouMean } from "../errors/index.ts";
@@ -16,10 +18,10 @@ interface Written {
   readonly path: Path;
 }
 
-/** A line for each deny, rule and exclusion that closes nothing, which is most often a slip that leaves a tool open. */
+/** A line for each deny, rule, exclusion and override that closes nothing, which is most often a slip that leaves a tool open. */
 export function unmatchedRestrictions(registry: ServerRegistry): string[] {
   const { agents, rules, servers } = registry.config;
-  return unmatched(registry, [
+  const lines = unmatched(registry, [
     ...[...agents.values()].flatMap(({ name, deny }) => writtenAt(["agents", name, "deny"], deny)),
     ...rules.flatMap(({ index, tools }) => writtenAt(["rules", index, "tools"], tools.patterns)),
     ...[...servers.values()].flatMap(({ name, excludeTools }) =>
@@ -29,6 +31,35 @@ export function unmatchedRestrictions(registry: ServerRegistry): string[] {
       ),
     ),
   ]);
+  return [...lines, ...unmatchedOverrides(registry)];
+}
+
+/** Overrides of a tool or an argument that the server does not have, and new names that hide another of its tools. */
+function unmatchedOverrides({ config, pools }: ServerRegistry): string[] {
+  const found: { path: Path; message: string }[] = [];
+  for (const [server, { config: entry, instances }] of pools) {
+    const known = instances.filter(({ profile }) => profile);
+    if (!entry.overrides || known.length === 0) continue;
+    const byName = new Map(known.flatMap(({ tools }) => tools.definitions.map((tool) => [tool.name, tool] as const)));
+    for (const [tool, { name, args = {} }] of entry.overrides) {
+      const note = (message: string, ...field: Path): number =>
+        found.push({ path: ["servers", server, "overrides", tool, ...field], message });
+      if (byName.has(name) && nameOf(entry, name) === undefined) {
+        note(
+          `${server} has a tool "${name}" of its own, which is now left out. Give one of them another name.`,
+          "name",
+        );
+      }
+      const schema = byName.get(tool)?.inputSchema;
+      if (!schema) note(`${server} has no tool "${tool}", so this changes nothing.${didYouMean(tool, byName.keys())}`);
+      const declared = branchesOf(schema, schema ?? {}).flatMap(({ properties }) => Object.keys(properties ?? {}));
+      for (const argument of schema ? Object.keys(args).filter((one) => !declared.includes(one)) : []) {
+        const message = `${tool} has no argument "${argument}", which is sent all the same.`;
+        note(message + didYouMean(argument, declared), "args", argument);
+      }
+    }
+  }
+  return found.slice(0, MOST_REPORTED).map(({ path, message }) => `${config.placeOf(path)}: ${message}`);
 }
 
 export function unmatchedGrants(registry: ServerRegistry): string[] {
@@ -48,7 +79,9 @@ function unmatched({ config, pools, functions }: ServerRegistry, all: readonly W
   for (const [server, { config: entry, instances }] of pools) {
     if (!entry.enabled) continue;
     const known = instances.filter(({ profile }) => profile);
-    const ids = known.flatMap(({ tools }) => tools.definitions.map(({ name }) => toolId(server, name)));
+    const ids = known.flatMap(({ tools }) =>
+      tools.definitions.map(({ name }) => toolId(server, nameOf(entry, name) ?? name)),
+    );
     idsByServer.set(server, known.length === 0 ? undefined : new Set(ids));
   }
   const hosted = [...functions.values()].flatMap(({ catalog }) => catalog.entries.map(({ id }) => id));

@@ -86,7 +86,7 @@ export class Secrets {
     const isLong = ({ length }: string): boolean => length >= SHORTEST_UNMISTAKABLE;
     this.#unmistakable ??= { matcher: matcherOfWholes([...[...this.#lasting].filter(isLong), ...this.#tokens]) };
     const { matcher } = this.#unmistakable;
-    const settings = server ? settingsOf(server) : [];
+    const settings = server ? [...settingsOf(server), ...fixedTextsOf(server)] : [];
     // A word in a folder's name is there by chance.
     const [paths, texts] = [new Set(settings.filter(isPath)), settings.filter((setting) => !isPath(setting))];
     const isOwn = (secret: string): boolean => paths.has(secret) || texts.some((text) => text.includes(secret));
@@ -134,6 +134,12 @@ function settingsOf(server: ServerConfig): string[] {
   if (server.transport === "stdio") return [server.command, ...server.args, ...Object.values(server.env)];
   const secret = server.oauth ? server.oauth.clientSecret : undefined;
   return [server.url, ...Object.values(server.headers), secret ?? ""];
+}
+
+function fixedTextsOf({ overrides }: ServerConfig): string[] {
+  const textsIn = (value: unknown): string[] =>
+    typeof value === "string" ? [value] : Object.values(value ?? {}).flatMap(textsIn);
+  return [...(overrides?.values() ?? [])].flatMap(({ args }) => textsIn(args));
 }
 
 /** Whether arguments carry the marker back, which would put it in the place of the credential. */

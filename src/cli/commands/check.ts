@@ -65,6 +65,11 @@ function policyOf(server: ServerConfig) {
     }),
     ...(server.includeTools && { include_tools: server.includeTools }),
     ...(server.excludeTools.length > 0 && { exclude_tools: server.excludeTools }),
+    ...(server.overrides && {
+      overrides: Object.fromEntries(
+        [...server.overrides].map(([tool, { name, args }]) => [tool, { name, fixed: Object.keys(args ?? {}) }]),
+      ),
+    }),
   };
 }
 

@@ -145,6 +145,7 @@ function lostLimits(old: ServerConfig, next: ServerConfig): string[] {
   const isKept = {
     include_tools: !old.includeTools || next.includeTools?.every((tool) => old.includeTools?.includes(tool)),
     exclude_tools: uncovered(old.excludeTools, next.excludeTools).length === 0,
+    overrides: !old.overrides?.size || isDeepStrictEqual(old.overrides, next.overrides),
     sandbox: !sandboxOf(old) || isDeepStrictEqual(sandboxOf(old), sandboxOf(next)),
     "oauth.scopes": !scopeOf(old) || scopeOf(old) === scopeOf(next),
   };

@@ -73,6 +73,19 @@ const oauth = oauthFields.refine(
   'needs "client_id" and "client_secret" for client_credentials',
 );
 
+const override = fields({
+  name: z
+    .string()
+    .regex(/^[\w.-]{1,128}$/, "must be 1 to 128 letters, digits, dots, dashes or underscores")
+    .optional()
+    .describe("The name by which callers and the policy know the tool."),
+  description: text.optional().describe("Takes the place of the server's description."),
+  args: z
+    .record(z.string(), z.unknown())
+    .nullish()
+    .describe("Arguments that every call gets and no caller can set. Each is a JSON value or a secret reference."),
+});
+
 const serverFields = fields({
   command: filled.optional().describe("The program of a local server. No shell is involved."),
   args: z
@@ -99,7 +112,7 @@ const serverFields = fields({
     .optional()
     .meta({ description: "The deadline for connecting.", default: DEFAULT_STARTUP_TIMEOUT_SECONDS }),
   read_only: z.boolean().optional().describe("Allows all of the server's tools in plan mode."),
-  plan_tools: toolNames.nullish().describe("The tools allowed in plan mode, by the server's own names."),
+  plan_tools: toolNames.nullish().describe("The tools allowed in plan mode, by their names with no prefix."),
   sandbox: fields({
     write: z.array(filled).nullish().describe("The only places where it may write, relative to this file."),
     read: z
@@ -116,6 +129,10 @@ const serverFields = fields({
     .describe("Offers all its tools in plan mode, in an instance that can write nothing."),
   include_tools: toolNames.optional().describe("When present, the server has no other tools."),
   exclude_tools: toolNames.nullish().describe("Tools that no caller gets, by name or glob."),
+  overrides: z
+    .record(filled, override)
+    .nullish()
+    .describe("Renames a tool, rewords it or fixes its arguments. Each key is the server's own name for a tool."),
   enabled: z.boolean().optional().meta({ description: "A disabled server is never started.", default: true }),
   allow_all_keys: z.boolean().optional().meta({ description: "Opens it to every key of a gateway.", default: false }),
   isolation: z

@@ -2,6 +2,7 @@
 
 import * as z from "zod";
 import { didYouMean } from "../../errors/index.ts";
+import { isFields } from "../document.ts";
 import { LONGEST_GLOB } from "../glob.ts";
 import { LONGEST_TIMEOUT_SECONDS } from "../model.ts";
 
@@ -36,6 +37,13 @@ export const reference = z.union([
   fields({ env: filled.describe("The environment variable that holds the secret."), prefix, secret }),
   fields({ file: filled.describe("The file that holds the secret, relative to this one."), prefix, secret }),
 ]);
+
+/** Among JSON values, an object with other members than a reference's is a value like any other. */
+export function isReference(value: unknown): value is SecretReference {
+  if (!isFields(value) || !("env" in value || "file" in value)) return false;
+  return Object.keys(value).every((key) => /^(env|file|prefix|secret)$/.test(key));
+}
+
 /** A literal, or a reference to a secret. */
 export const valueOr = (literal: z.ZodString) =>
   z.union([literal, z.number(), z.boolean(), z.null(), reference], {

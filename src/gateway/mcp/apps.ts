@@ -4,6 +4,7 @@ import type { CallEnvironment } from "../../call/call.ts";
 import { list, PATIENCE_SECONDS } from "../../call/listing.ts";
 import { belongsToApp, declaresApps, isVisibleTo, pageOf } from "../../catalog/apps.ts";
 import type { Entry } from "../../catalog/catalog.ts";
+import { nameOf } from "../../catalog/overrides.ts";
 import { ToolrackError } from "../../errors/index.ts";
 import { oncePer } from "../../json/value.ts";
 import type { Principal } from "../../policy/grant.ts";
@@ -104,7 +105,9 @@ export function toolOfPage(
     return new ToolrackError("server_unavailable", message);
   }
   const definition = instance.tools.definitions.find((tool) => tool.name === name);
-  return !definition || isVisibleTo("app", definition) ? { server: instance.config.name, name } : undefined;
+  const renamed = nameOf(instance.config, name);
+  if (renamed === undefined || (definition && !isVisibleTo("app", definition))) return undefined;
+  return { server: instance.config.name, name: renamed };
 }
 
 /** A caller whose next call is counted and recorded like any other, and ends in this refusal. */
