@@ -1,3 +1,4 @@
+import type { ServerResponse } from "node:http";
 import { afterEach, describe, expect, it, vi } from "vitest";
 import { testGateway } from "../support/gateway.ts";
 import { serve } from "../support/http.ts";
@@ -106,6 +107,7 @@ describe.each(["1", "0"])("with TOOLRACK_FAST_LANE=%s", (lane) => {
     [401, "Unauthorized: Session not found"],
     [403, "Invalid session ID"],
     [400, failed(null, "Bad Request: Server not initialized")],
+    [400, failed(1001, "No valid session ID provided")],
     [410, ""],
   ])("a session that is refused with %i %s is renewed, and the call runs once", async (...expired) => {
     const { web, view } = await open({ expired });
@@ -122,7 +124,7 @@ describe.each(["1", "0"])("with TOOLRACK_FAST_LANE=%s", (lane) => {
     expect(await echo(view)).toBe("hi");
   });
 
-  it.each([200, 403])("a tool's own lost session, told with %i, ends no session", async (status) => {
+  it.each([200, 400, 403])("a tool's own lost session, told with %i, ends no session", async (status) => {
     const refuse = (response, { id }) =>
       response.writeHead(status, JSON_TYPE).end(failed(id, "Browser session not found"));
     const { web, view } = await open({ intercept: on("tools/call", refuse) });
@@ -284,6 +286,18 @@ describe("the stream of notifications", () => {
       expect(count).toBeLessThan(15);
     },
   );
+});
+
+it("fails the only call under way when an HTTP+SSE server sends an error with a null id", async () => {
+  let stream: ServerResponse;
+  const intercept = ({ verb, message }, response) => {
+    if (verb === "GET") stream = response;
+    if (message?.method !== "tools/call") return false;
+    stream.write(event(failed(null, "disk full")));
+    return response.writeHead(202).end();
+  };
+  const { view } = await rackAt((await sseServer({ intercept })).url, { timeout_seconds: 3600 });
+  await expect(echo(view)).rejects.toThrow("error -32000: disk full");
 });
 
 describe("an error with a null id from a process", () => {

@@ -50,9 +50,12 @@ export class Manners {
       ? outgoing.headers["mcp-session-id"] !== undefined
       : outgoing.headers["mcp-protocol-version"] !== undefined && outgoing.method === "POST";
     if (isInSession) {
-      // The specification's status, which OAuth does not take for a refused token.
-      if (refusesSession(answer)) return { ...answer, status: 404, body: "" };
-      if (outgoing.method === "POST" && mentionsLostSession(answer)) await this.#checkSession(url, outgoing);
+      if (refusesSession(answer) && (!mayBeTools(answer) || (await this.#isSessionGone(url, outgoing)))) {
+        // The specification's status, which OAuth does not take for a refused token.
+        return { ...answer, status: 404, body: "" };
+      }
+      const isSuspect = (status < 300 || status >= 500) && outgoing.method === "POST" && mentionsLostSession(answer);
+      if (isSuspect && (await this.#isSessionGone(url, outgoing))) this.#options.onSessionLost();
     }
     const pause = status === 429 || status === 503 ? pauseIn(answer) : undefined;
     if (!pause) return answer;
@@ -61,12 +64,12 @@ export class Manners {
   }
 
   /** A tool may have sessions of its own, such as a browser's, so its error alone proves nothing. */
-  async #checkSession(url: URL, { headers }: Outgoing): Promise<void> {
+  async #isSessionGone(url: URL, { headers }: Outgoing): Promise<boolean> {
     const ping = { method: "POST", headers, body: PING, signal: AbortSignal.timeout(PING_MS) };
     const answer = await this.#network(url, this.#cookies.addTo(url, ping)).catch(() => undefined);
-    if (!answer) return;
+    if (!answer) return false;
     if (typeof answer.body !== "string") answer.body.resume();
-    else if (refusesSession(answer) || mentionsLostSession(answer)) this.#options.onSessionLost();
+    return refusesSession(answer) || mentionsLostSession(answer);
   }
 
   async #listen(url: URL, outgoing: Outgoing): Promise<Answer> {
@@ -97,15 +100,18 @@ function wait(ms: number, signal: Signal): Promise<void> {
   });
 }
 
-/** Whether the request was turned away for its session, and so never ran. */
+/** Whether it reads as a refusal of the request for its session. */
 function refusesSession({ status, headers, body }: Answer): boolean {
   if (status < 400 || typeof body !== "string") return false;
   if (status === 404 || status === 410) return true;
   if (status === 400) return /session|not initialized/i.test(body);
   const blamesToken = /invalid_token|insufficient_scope/.test(String(headers["www-authenticate"]));
-  // An error with the request's id comes from whatever read the request, which may be the tool.
-  const mayBeTools = status === 403 && (withErrorMember(body)?.id ?? null) !== null;
-  return (status === 401 || status === 403) && !blamesToken && !mayBeTools && SESSION_LOST.test(body);
+  return (status === 401 || status === 403) && !blamesToken && SESSION_LOST.test(body);
+}
+
+/** An error with the request's id comes from whatever read the request, which may be the tool. */
+function mayBeTools({ status, body }: Answer): boolean {
+  return status !== 404 && typeof body === "string" && (withErrorMember(body)?.id ?? null) !== null;
 }
 
 function mentionsLostSession({ status, body }: Answer): boolean {
