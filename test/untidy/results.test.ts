@@ -1,5 +1,6 @@
 import { describe, expect, it } from "vitest";
 import { mendToolResult } from "../../src/catalog/mend/results.ts";
+import { FRAMINGS, wireServer } from "../support/http-servers.ts";
 import { ERAS } from "../support/mcp-clients.ts";
 import { testRack } from "../support/rack.ts";
 import { puppet } from "../support/servers.ts";
@@ -161,5 +162,15 @@ it("makes no copy of a valid result", () => {
   for (const content of [[says("a")], [{ ...image, annotations }, embedded]]) {
     const result = { content, isError: false, structuredContent: { a: null } };
     expect(mendToolResult(result, undefined)).toBe(result);
+  }
+});
+
+it.each(FRAMINGS)("mends a result that comes over HTTP as %s", async (framing) => {
+  const sent = { content: [{ ...says("a"), annotations: null }, json], isError: null, _meta: null };
+  const web = await wireServer(framing, () => JSON.stringify(sent));
+  const { view } = await testRack({ servers: { web: { url: web.url, timeout_seconds: 10 } } });
+  // With a progress callback, the answer is read by the SDK's transport.
+  for (const options of [{}, { onProgress() {} }]) {
+    expect(await view.call("web:raw", {}, options)).toEqual({ content: [says("a"), saysJson(json)] });
   }
 });
