@@ -1,4 +1,4 @@
-/** Errors as servers really send them, made into ones that the SDK reads and that are safe to show. */
+/** Messages as servers really send them, made into ones that the SDK reads and that are safe to show. */
 
 import { unlessThrown } from "../../errors/index.ts";
 import { isObject, type JsonObject } from "../../json/value.ts";
@@ -17,16 +17,27 @@ export function withErrorMember(text: string): JsonObject | undefined {
   return isObject(message) && "error" in message ? message : undefined;
 }
 
+/** The SDK drops a whole answer whose `_meta` is null or `[]`, before anything could mend the result. */
+export function withoutFlawedMeta(marked: string): string {
+  if (!/"_meta"\s*:\s*[^\s{]/.test(marked)) return marked;
+  const mended = unlessThrown(() => {
+    const { result, ...envelope } = JSON.parse(marked);
+    const { _meta = {}, ...rest } = result;
+    return isObject(_meta) ? marked : JSON.stringify({ ...envelope, result: rest });
+  });
+  return mended ?? marked;
+}
+
 /** An error with a null id belongs to the request that it came in answer to. `marked` is one message of `answer`. */
 export function mendedMessage(marked: string, answer: Answer): string {
   const message = withErrorMember(marked);
-  if (!message) return marked;
+  if (!message) return withoutFlawedMeta(marked);
   const request: unknown = unlessThrown(() => JSON.parse(answer.sent.body ?? ""));
   const asked = isObject(request) && request.jsonrpc === "2.0" ? request : undefined;
   // An OAuth issuer's answers come this way too.
   if (!asked && message.jsonrpc !== "2.0") return marked;
   const { error, ...rest } = message;
-  if (error === null) return JSON.stringify(rest);
+  if (error === null) return withoutFlawedMeta(JSON.stringify(rest));
   const id = message.id ?? asked?.id;
   const { code, message: text, data } = isObject(error) ? error : { code: undefined, message: error, data: undefined };
   const sound = {

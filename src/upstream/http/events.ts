@@ -11,7 +11,7 @@ import {
   UNCOUNTED_BYTES,
 } from "../lines.ts";
 import { LARGE_CHUNK_BYTES, PRICE, Throttle } from "../throttle.ts";
-import { mendedMessage } from "./envelope.ts";
+import { mendedMessage, withoutFlawedMeta } from "./envelope.ts";
 import type { Answer } from "./exchange.ts";
 
 const [CR, LF] = [0x0d, 0x0a];
@@ -69,7 +69,7 @@ function forParser(data: string | LongLine, answer: Answer | undefined): string 
   if (!isParseable(data)) return JSON.stringify(refusalFor(data)) ?? "";
   // The endpoint of HTTP+SSE is a URL, which may end in a long number.
   if (!OPENS_AS_JSON.test(data)) return data;
-  return answer ? mendedMessage(markText(data), answer) : markText(data);
+  return answer ? mendedMessage(markText(data), answer) : withoutFlawedMeta(markText(data));
 }
 
 /** A line of an event stream may end in CR, LF or both, and a chunk may end between the two. */

@@ -136,5 +136,5 @@ function messageIn(marked: string, call: JSONRPCRequest): JSONRPCMessage {
 
 function isResultOf({ id }: JSONRPCRequest, value: unknown): value is JSONRPCMessage {
   if (!isObject(value) || value.jsonrpc !== "2.0" || value.id !== id || Object.keys(value).length !== 3) return false;
-  return isObject(value.result) && (value.result._meta === undefined || isObject(value.result._meta));
+  return isObject(value.result);
 }
