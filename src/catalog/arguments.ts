@@ -9,7 +9,7 @@ import { asSent } from "./json-arguments.ts";
 import { LOOP_REQUIRED } from "./validation/bounds.ts";
 import { type Conditions, checkable } from "./validation/checkable.ts";
 import { converted } from "./validation/conversion.ts";
-import { type Check, compileInParts, isLarge, Uncompilable } from "./validation/parts.ts";
+import { type Check, compileInParts, isLarge } from "./validation/parts.ts";
 import { beginCheck, endCheck } from "./validation/work.ts";
 
 /** Of the undeclared names in a call, how many are tried as a misspelling of a missing one. */
@@ -84,8 +84,8 @@ function faultsOf(schema: InputSchema, value: unknown): readonly ErrorObject[] {
     reading.check ??= compile(reading.conditions);
     return reading.check(value);
   } catch (error) {
-    // The call has reached a part that is too large to compile, or that refers to itself without end.
-    if (error instanceof Uncompilable || error instanceof RangeError) return [];
+    // The call has reached a part that refers to itself without end, which only the server can judge.
+    if (error instanceof RangeError) return [];
     throw error;
   } finally {
     endCheck();
@@ -97,8 +97,10 @@ function compile(conditions: Conditions): Check {
   try {
     // An instance for each schema, since an instance keeps all that it has compiled.
     return compileInParts(new Ajv2020(OPTIONS), conditions);
-  } catch {
-    return () => [];
+  } catch (error) {
+    return () => {
+      throw error;
+    };
   }
 }
 

@@ -23,7 +23,7 @@ export const ERROR_CODES = {
   middleware_failed:
     "Middleware threw, gave no result or cannot be loaded. The message says whether the tool may have run.",
   invalid_arguments: "The arguments do not fit the tool's schema.",
-  bad_schema: "The tool's input schema is broken, so no call to it can be checked.",
+  bad_schema: "The tool's input schema has more conditions than Toolrack's limit.",
   server_unavailable: "The server is not connected. The call was not sent.",
   login_failed: "An OAuth login was refused or not finished. An earlier login is unchanged.",
   connection_lost: "The connection failed during the call. The tool may have run.",

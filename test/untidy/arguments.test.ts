@@ -28,7 +28,7 @@ const FLAWED: [string, unknown, unknown][] = [
   ["nullable beside an enum", { type: "string", enum: ["a"], nullable: true }, null],
   ["empty lists", { enum: [], anyOf: [], type: [], items: [] }, ["a"]],
   ["nulls for absent keywords", { type: "string", maxLength: null, enum: null, pattern: null, not: null }, "a"],
-  ["bounds as text", { minimum: "5", multipleOf: 0, maxLength: -1 }, 1],
+  ["bounds as text", { minimum: "5", multipleOf: 0, maxLength: -1 }, 7],
   ["two drafts at once", { minimum: 0, exclusiveMinimum: false, exclusiveMaximum: 5, id: "x" }, 0],
   ["one $id twice", { allOf: [{ $id: "a", minimum: 0 }, { $id: "a" }] }, 1],
   ["a flaw under not", { not: { $ref: "#/gone" } }, 1],
@@ -63,6 +63,14 @@ describe("a flawed schema", () => {
 
   it("that refers to itself without end is left to the server", () => {
     expect(check({ $ref: "#/properties/value" }, 1)).toBe(1);
+  });
+
+  it("passes each good value from a real server's definition, which has been mended for clients", async () => {
+    const cases = [...FLAWED, ["a default of null", { type: "string", default: null }, null] as const];
+    const tools = cases.map(([name, value]) => ({ name, inputSchema: object({ value }) }));
+    const { view } = await testRack({ servers: { s: puppet({ tools }) } });
+    const echoed = cases.map(([name, , value]) => view.call(`s:${name}`, { value }).then(textOf, String));
+    expect(await Promise.all(echoed)).toEqual(cases.map(([, , value]) => JSON.stringify({ value })));
   });
 
   it("lets the call run, under the rules", async () => {

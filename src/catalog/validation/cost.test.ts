@@ -141,12 +141,12 @@ it("looks a value up among 100,000 choices", () => {
   expect(outcomeOf(titled, { value: "d" })).toMatch(/^invalid_arguments/);
 });
 
-it("refuses a check that is over the limit of steps, and leaves a part that is too large to compile to the server", () => {
+it("refuses a check that is over the limit of steps, and a part that is too large to compile", () => {
   const each = { allOf: list(100, (at) => ({ maxLength: 100_000 + at })) };
   const value = list(1000, () => "a".repeat(10_000));
   expect(outcomeOf(taking({ items: each }), { value })).toMatch(/^too_large: .*20,000,000 steps/);
   const tuple = taking({ prefixItems: list(3000, () => ({ minimum: 0 })) });
-  expect(outcomeOf(tuple, { value: [] })).toBe("valid");
+  expect(outcomeOf(tuple, { value: [] })).toMatch(/^bad_schema: .*more conditions/);
 });
 
 it("agrees with Ajv as it comes, whether a schema is compiled whole or in parts", { timeout: 120_000 }, () => {

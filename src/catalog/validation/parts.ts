@@ -6,7 +6,7 @@
 import { _, type AnySchema, type Code, type ErrorObject, type KeywordCxt, Name, type SchemaCxt } from "ajv";
 import { compileSchema, resolveRef, SchemaEnv } from "ajv/dist/compile/index.js";
 import type { ValidateFunction } from "ajv/dist/types/index.js";
-import { messageOf } from "../../errors/index.ts";
+import { ToolrackError } from "../../errors/index.ts";
 import { isObject, type JsonObject } from "../../json/value.ts";
 import { Postponed, postponeCheck } from "../../patterns/pattern.ts";
 import { type Ajv, boundKeywords, callOf, FAULT_COUNT, FAULTS_KEPT, replaceKeyword } from "./bounds.ts";
@@ -25,9 +25,6 @@ const STEPS_PER_NAME = 3;
 
 /** Names in Ajv's generated code. */
 const FAULTS = new Name("vErrors");
-
-/** Only the server can check a call that reaches such a part. */
-export class Uncompilable extends Error {}
 
 type Part = () => ValidateFunction;
 
@@ -55,7 +52,7 @@ export function compileInParts(ajv: Ajv, schema: JsonObject): Check {
   const alike = new Map<string, Part>();
 
   function lazily(compile: () => SchemaEnv): Part {
-    let compiled: SchemaEnv | Uncompilable | undefined;
+    let compiled: SchemaEnv | Error | undefined;
     return () => {
       if (compiled === undefined) {
         // What has been compiled is kept, so each turn gets further.
@@ -68,10 +65,10 @@ export function compileInParts(ajv: Ajv, schema: JsonObject): Check {
         try {
           compiled = compile();
         } catch (error) {
-          compiled = new Uncompilable(messageOf(error));
+          compiled = error as Error;
         }
       }
-      if (compiled instanceof Uncompilable) throw compiled;
+      if (compiled instanceof Error) throw compiled;
       return compiled.validate as ValidateFunction;
     };
   }
@@ -166,7 +163,9 @@ export function compileInParts(ajv: Ajv, schema: JsonObject): Check {
   boundKeywords(ajv, () => {
     code.written += 1;
     if (code.written - code.atPart > MOST_CODE_IN_PART || code.written > MOST_CODE_IN_SCHEMA) {
-      throw new Uncompilable("it has too many conditions");
+      const cause =
+        "its input schema has more conditions than Toolrack's limit. Ask the server's author for a simpler schema";
+      throw new ToolrackError("bad_schema", cause);
     }
   });
 
