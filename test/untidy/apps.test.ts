@@ -113,6 +113,13 @@ describe.each(ERAS)("for a client of the %s era", (era) => {
     await expect(call("summary")).rejects.toThrow("summary is not a tool");
   });
 
+  it("a page still reaches a tool that the operator has renamed", async () => {
+    const { at } = await serve({ a: { ...paged("older"), overrides: { save: { name: "store" } } } });
+    for (const path of ["/mcp", "/mcp/a"]) {
+      expect(textOf(await (await mcpClient(era, at(path), HOST)).call("save"))).toBe("save a");
+    }
+  });
+
   it("a name that two apps have reaches neither, even where the policy allows only one", async () => {
     const servers = { a: paged("older"), b: paged("older", { label: "b" }) };
     const { at, gateway } = await serve(servers, { tools: ["*:*"], deny: ["a:refresh"] });
