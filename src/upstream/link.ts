@@ -33,7 +33,7 @@ export abstract class Link {
   onstale?: (cause: string) => void;
   endedBecause: string | undefined;
   loginNeeded: LoginNeeded | undefined;
-  /** The wait that the server last asked for, other than of one tool's calls. */
+  /** The wait that the server last asked for, other than in answer to a caller's request. */
   pause: Pause | undefined;
   /** How many notifications and replies were sent. Some servers answer those too, with an error that has no id. */
   unaskedCount = 0;

@@ -132,6 +132,23 @@ describe.each(["1", "0"])("with TOOLRACK_FAST_LANE=%s", (lane) => {
     expect([web.of("tools/call").length, web.of("initialize").length]).toEqual([2, 1]);
   });
 
+  it.each([400, 401, 403, 410])(
+    "a tool that tells of its own lost session in plain text with %i runs once",
+    async (status) => {
+      const refuse = (response) => response.writeHead(status).end("The shop's session has expired");
+      const { web, view } = await open({ intercept: on("tools/call", refuse) }, { headers });
+      await expect(echo(view)).rejects.toThrow(`HTTP ${status}`);
+      expect([web.of("tools/call").length, web.of("initialize").length]).toEqual([1, 1]);
+    },
+  );
+
+  it("a session is renewed at a restarted server that still answers ping", async () => {
+    const intercept = on("ping", (response, { id }) => response.writeHead(200, JSON_TYPE).end(rpc({ id, result: {} })));
+    const { web, view } = await open({ intercept, expired: [400, failed(1001, "Server not initialized")] });
+    web.sessions.clear();
+    expect(await echo(view)).toBe("hi");
+  });
+
   it("a 401 that names no session blames the credentials", async () => {
     const { web, view } = await open({ expired: [401, "Bad token"] }, { headers });
     web.sessions.clear();
@@ -189,6 +206,16 @@ it("keeps each key's cookies to its own instance", async () => {
   for (const one of [first, second, first]) expect((await call(one, "web:echo")).headers.has("set-cookie")).toBe(false);
   expect(web.of("tools/call").map(({ headers }) => headers.cookie)).toEqual(["node=1", "node=2", "node=1"]);
   expect(web.of("initialize").map(({ headers }) => headers.cookie)).toEqual([undefined, undefined]);
+});
+
+it.each(["key", "shared"])("lets no key's Retry-After stop another key, with isolation: %s", async (isolation) => {
+  let calls = 0;
+  const limit = (response) => ++calls === 1 && response.writeHead(429, { "retry-after": "3600" }).end();
+  const web = await sessionServer({ intercept: on("tools/call", limit) });
+  const { key, call } = await testGateway({ servers: { web: { url: web.url, isolation } } });
+  const [first, second] = [await key(["web"]), await key(["web"])];
+  expect((await call(first, "web:echo")).status).toBe(502);
+  expect((await call(second, "web:echo")).status).toBe(200);
 });
 
 it("keeps no more than 50 cookies", async () => {

@@ -8,8 +8,9 @@ import { withErrorMember } from "./envelope.ts";
 import type { Answer, HttpSend, Outgoing } from "./exchange.ts";
 
 const LONGEST_PAUSE_MS = 3_600_000;
-const PING_MS = 2000;
-const PING = '{"jsonrpc":"2.0","id":"session-check","method":"ping"}';
+const CHECK_MS = 2000;
+/** A server may answer `ping` with no session, so that would prove nothing. */
+const SESSION_CHECK = '{"jsonrpc":"2.0","id":"session-check","method":"tools/list"}';
 
 /** A stream that ends sooner has not worked. The first few are opened again at once, to find a dead server quickly. */
 const STREAM = { lastingMs: 1000, freeReopenings: 3, firstWaitMs: 1000, longestWaitMs: 60_000 };
@@ -50,11 +51,12 @@ export class Manners {
       ? outgoing.headers["mcp-session-id"] !== undefined
       : outgoing.headers["mcp-protocol-version"] !== undefined && outgoing.method === "POST";
     if (isInSession) {
-      if (refusesSession(answer) && (!mayBeTools(answer) || (await this.#isSessionGone(url, outgoing)))) {
+      const isPost = outgoing.method === "POST";
+      if (refusesSession(answer) && (status === 404 || !isPost || (await this.#isSessionGone(url, outgoing)))) {
         // The specification's status, which OAuth does not take for a refused token.
         return { ...answer, status: 404, body: "" };
       }
-      const isSuspect = (status < 300 || status >= 500) && outgoing.method === "POST" && mentionsLostSession(answer);
+      const isSuspect = (status < 300 || status >= 500) && isPost && mentionsLostSession(answer);
       if (isSuspect && (await this.#isSessionGone(url, outgoing))) this.#options.onSessionLost();
     }
     const pause = status === 429 || status === 503 ? pauseIn(answer) : undefined;
@@ -65,8 +67,8 @@ export class Manners {
 
   /** A tool may have sessions of its own, such as a browser's, so its error alone proves nothing. */
   async #isSessionGone(url: URL, { headers }: Outgoing): Promise<boolean> {
-    const ping = { method: "POST", headers, body: PING, signal: AbortSignal.timeout(PING_MS) };
-    const answer = await this.#network(url, this.#cookies.addTo(url, ping)).catch(() => undefined);
+    const check = { method: "POST", headers, body: SESSION_CHECK, signal: AbortSignal.timeout(CHECK_MS) };
+    const answer = await this.#network(url, this.#cookies.addTo(url, check)).catch(() => undefined);
     if (!answer) return false;
     if (typeof answer.body !== "string") answer.body.resume();
     return refusesSession(answer) || mentionsLostSession(answer);
@@ -107,11 +109,6 @@ function refusesSession({ status, headers, body }: Answer): boolean {
   if (status === 400) return /session|not initialized/i.test(body);
   const blamesToken = /invalid_token|insufficient_scope/.test(String(headers["www-authenticate"]));
   return (status === 401 || status === 403) && !blamesToken && SESSION_LOST.test(body);
-}
-
-/** An error with the request's id comes from whatever read the request, which may be the tool. */
-function mayBeTools({ status, body }: Answer): boolean {
-  return status !== 404 && typeof body === "string" && (withErrorMember(body)?.id ?? null) !== null;
 }
 
 function mentionsLostSession({ status, body }: Answer): boolean {

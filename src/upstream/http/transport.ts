@@ -33,6 +33,8 @@ const RESUMING = {
 };
 
 const MOST_REPLIES = 256;
+/** What Toolrack sends in order to connect. No caller chooses these, so a wait for one delays the next connection. */
+const CONNECTING = new Set(["server/discover", "initialize", "notifications/initialized", "tools/list"]);
 const SESSION_EXPIRED = "the session expired";
 const SESSION_UNKNOWN =
   "it does not know the session that it has just opened; if it has several replicas, their balancer must keep a session on one";
@@ -46,6 +48,7 @@ export class HttpLink extends Link {
   readonly #dispatcher = createDispatcher();
   readonly #inner: Transport;
   readonly #lane: Lane | undefined;
+  readonly #isShared: boolean;
   #loginCommand: string | undefined;
   #bearer: Bearer | undefined;
   /** By `subjectOf` a request, since a limit on one tool must not stop the others. */
@@ -61,6 +64,7 @@ export class HttpLink extends Link {
     const { log } = context;
     const { url, headers } = withCredentialsInHeader(server);
     introduce(headers);
+    this.#isShared = server.isolation === "shared";
     const network = this.#sendFor(server, kind, context);
     const hasLane = kind === "http" && process.env.TOOLRACK_FAST_LANE !== "0";
     this.#lane = hasLane ? new Lane(url, headers, network, (message) => this.deliver(message)) : undefined;
@@ -142,8 +146,10 @@ export class HttpLink extends Link {
   }
 
   #beginPause(message: JSONRPCMessage, pause: Pause): Error {
-    this.#pauses.set(subjectOf(message), pause);
-    if (!Lane.takes(message)) this.pause = pause;
+    const subject = subjectOf(message);
+    if (CONNECTING.has(subject)) this.pause = pause;
+    // Where keys share the connection, one could otherwise pause a tool for all the others.
+    if (CONNECTING.has(subject) || !this.#isShared) this.#pauses.set(subject, pause);
     return pause.mayHaveRun ? new Error(pause.advice) : new NotDelivered(pause.advice, { sessionExpired: false });
   }
 
