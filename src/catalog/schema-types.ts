@@ -1,3 +1,4 @@
+import { unlessThrown } from "../errors/index.ts";
 import { isObject, type JsonObject } from "../json/value.ts";
 
 /** A schema and all those that it may stand for, through local references and combinators. */
@@ -18,14 +19,14 @@ export function typesOf(schema: unknown, root: JsonObject): Set<string> {
   return new Set(named);
 }
 
+/** What a `$ref` within the same document points at. */
 export function follow(reference: unknown, root: JsonObject): unknown {
-  if (typeof reference !== "string" || !reference.startsWith("#/")) return undefined;
-  const steps = reference
-    .slice(2)
-    .split("/")
-    .map((step) => step.replaceAll("~1", "/").replaceAll("~0", "~"));
-  return steps.reduce<unknown>(
-    (node, step) => (Object.hasOwn(Object(node), step) ? (node as JsonObject)[step] : undefined),
-    root,
-  );
+  if (typeof reference !== "string" || !/^#(\/|$)/.test(reference)) return undefined;
+  let node: unknown = root;
+  for (const step of reference.split("/").slice(1)) {
+    const key = unlessThrown(() => decodeURIComponent(step).replaceAll("~1", "/").replaceAll("~0", "~"));
+    if (key === undefined || typeof node !== "object" || node === null || !Object.hasOwn(node, key)) return undefined;
+    node = (node as JsonObject)[key];
+  }
+  return node;
 }

@@ -1,4 +1,4 @@
-import { unescape as unescapeUri } from "node:querystring";
+import { follow } from "../../catalog/schema-types.ts";
 import { isObject, type JsonObject } from "../../json/value.ts";
 import { mapChildren } from "./draft.ts";
 
@@ -59,12 +59,7 @@ export function inlineReferences({ $defs, ...root }: JsonObject): JsonObject {
 }
 
 export function targetOf(root: JsonObject, reference: string): JsonObject | undefined {
-  if (!/^#(?:\/|$)/.test(reference)) return undefined;
-  let found: unknown = root;
-  for (const step of unescapeUri(reference).split("/").slice(1)) {
-    const key = step.replaceAll("~1", "/").replaceAll("~0", "~");
-    found = Object.hasOwn(Object(found), key) ? (found as JsonObject)[key] : undefined;
-  }
+  const found = follow(reference, root);
   return isObject(found) ? found : undefined;
 }
 

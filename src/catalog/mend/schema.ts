@@ -2,6 +2,7 @@
 
 import { unlessThrown } from "../../errors/index.ts";
 import { isObject, type JsonObject } from "../../json/value.ts";
+import { follow } from "../schema-types.ts";
 import { asList, flag, listOf, type Mend, mapMembers, numberWhere, prose, text } from "./values.ts";
 
 const HOLD_ONE = new Set([
@@ -132,26 +133,15 @@ function withoutExclusions(schema: JsonObject): JsonObject {
   return schema.oneOf ? { anyOf: schema.oneOf, ...rest } : rest;
 }
 
-function pointedAt(root: unknown, reference: unknown): unknown {
-  if (typeof reference !== "string" || !/^#(\/|$)/.test(reference)) return undefined;
-  let node = root;
-  for (const step of reference.split("/").slice(1)) {
-    const key = unlessThrown(() => decodeURIComponent(step).replaceAll("~1", "/").replaceAll("~0", "~"));
-    if (key === undefined || typeof node !== "object" || node === null || !Object.hasOwn(node, key)) return undefined;
-    node = (node as JsonObject)[key];
-  }
-  return node;
-}
-
 const LONGEST_CHAIN = 32;
 
 /** Whether a reference leads to a schema, and not in a circle of references. */
 function resolves(root: JsonObject, reference: unknown, isSchema: (target: JsonObject) => boolean): boolean {
-  let target = pointedAt(root, reference);
+  let target = follow(reference, root);
   if (typeof target !== "boolean" && !(isObject(target) && isSchema(target))) return false;
   for (let steps = 0; steps < LONGEST_CHAIN; steps++) {
     if (!isObject(target)) return true;
-    target = pointedAt(root, target.$ref);
+    target = follow(target.$ref, root);
   }
   return false;
 }

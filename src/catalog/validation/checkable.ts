@@ -3,7 +3,6 @@
  * What cannot be checked is left out, in such a way that the result refuses nothing that the server's schema may allow.
  */
 
-import { unlessThrown } from "../../errors/index.ts";
 import { isObject, type JsonObject, oncePer } from "../../json/value.ts";
 import { isPortable } from "../../patterns/dialects.ts";
 import { follow } from "../schema-types.ts";
@@ -73,7 +72,7 @@ function rewrite(whole: JsonObject, doubtsReferences: boolean): { root: Conditio
     const byName = (name: string): unknown => namedParts(whole).get(name);
     const resource = address === "" ? within : byName(address);
     if (!isObject(resource)) return undefined;
-    const pointer = `#${unlessThrown(() => decodeURIComponent(fragment)) ?? fragment}`;
+    const pointer = `#${fragment}`;
     const target = /^#\/?$/.test(pointer) ? resource : pointer[1] === "/" ? follow(pointer, resource) : byName(pointer);
     if (!isObject(target) && typeof target !== "boolean") return undefined;
     if (!targets.has(target)) targets.set(target, { number: targets.size, resource });
