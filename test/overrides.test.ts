@@ -118,6 +118,32 @@ describe("an overridden tool", () => {
     expect(callsIn(seen)).toEqual([SENT]);
   });
 
+  it("may not remove the config's folder, whichever of its names says that it removes", async () => {
+    const overrides = { delete_folder: { name: "tidy" }, wipe: { name: "remove" } };
+    const listed = ["delete_folder", "wipe", "look"].map((name) => ({ name, inputSchema: { type: "object" } }));
+    const agents = { a: { tools: ["s:*"] } };
+    const path = scratch({ "toolrack.json": config(overrides, {}, { agents }, { tools: listed }) });
+    const view = (await testRack(`${path}/toolrack.json`)).rack.view({ agent: "a" });
+    await view.call("s:look", { path });
+    for (const id of ["s:tidy", "s:remove"]) {
+      await expect(view.call(id, { path })).rejects.toMatchObject({ code: "guarded_file" });
+    }
+  });
+
+  it("does not use an approval that was given to the tool which had its name", async () => {
+    const seen = journal();
+    const rest = { ...ASK, approvals: { wait_seconds: 0.1 } };
+    const under = (overrides) => config(overrides, {}, rest, { journal: seen.path });
+    const gateway = await testGateway(under({}));
+    const key = await gateway.key(["s"]);
+    await gateway.call(key, "s:search", SENT[1]);
+    const [{ id }] = (await gateway.admin("/admin/approvals")).json.approvals;
+    await gateway.admin(`/admin/approvals/${id}/approve`, {});
+    await gateway.reload(under({ search: { name: "wipe" }, wipe: { name: "search" } }));
+    expect((await gateway.call(key, "s:search", SENT[1])).text).toContain("approval_pending");
+    expect(callsIn(seen)).toEqual([]);
+  });
+
   it("closes the server's resources when the policy closes it by its new name", async () => {
     const server = talkative("older");
     const [{ name }] = await (await testRack({ servers: { s: server } })).view.list();
@@ -141,6 +167,33 @@ describe("a fixed argument", () => {
     rack.use((call, next) => next({ args: { ...call.args, repo_id: "x" } }));
     await expect(view.call("s:find", { q: "a" })).rejects.toThrow('"repo_id" is fixed by the operator');
     expect(callsIn(seen)).toEqual([]);
+  });
+
+  it("that is a part of another cannot be set through the whole, while the other parts can", async () => {
+    const { view } = await testRack(config({ search: { args: { "filter[owner]": "us" } } }));
+    const calling = view.call("s:search", { ...SENT[1], filter: { owner: "them" } });
+    await expect(calling).rejects.toThrow('"filter" may be read as "filter[owner]"');
+    expect(textOf(await view.call("s:search", { ...SENT[1], "filter[state]": "open" }))).toContain("open");
+  });
+
+  it("leaves a part of the schema that an escaped reference leads to", async () => {
+    const schema = { type: "object", $ref: "#/$defs/Page%3CRow%3E", $defs: { "Page<Row>": inputSchema } };
+    const { view } = await testRack(config(FIND, {}, {}, { tools: [{ name: "search", inputSchema: schema }] }));
+    expect(JSON.stringify((await view.describe("s:find")).inputSchema)).not.toContain("repo_id");
+  });
+
+  it("chooses how the others are converted for middleware too, which does not see it", async () => {
+    const branch = (kind, force) => ({ properties: { kind: { const: kind }, force }, required: ["kind"] });
+    const schema = { type: "object", oneOf: [branch("a", { type: "boolean" }), branch("b", string)] };
+    const listed = [{ name: "search", inputSchema: schema }];
+    const { rack, view } = await testRack(config({ search: { args: { kind: "a" } } }, {}, {}, { tools: listed }));
+    const shown = [];
+    rack.use((call, next) => {
+      shown.push(call.args);
+      return next();
+    });
+    const sent = JSON.parse(textOf(await view.call("s:search", { force: "true" })));
+    expect([shown, sent]).toEqual([[{ force: true }], { force: true, kind: "a" }]);
   });
 
   it("leaves every place in the schema that names it", async () => {

@@ -99,7 +99,9 @@ function questionOf({ target, principal: { grant, mode }, args }: Call, reason: 
       `${tool} needs a person's approval, and arguments over ${MOST_ARGUMENT_BYTES / 1024} KiB cannot be put to one. Make smaller calls. Nothing was called.`,
     );
   }
-  const fingerprint = `${mode}:${hash("sha256", JSON.stringify([tool, grant.agent, text]))}`;
+  // A reload may give the name to another of the server's tools, which this approval must not serve.
+  const served = target.kind === "tool" && target.entry.original ? [target.entry.original.name] : [];
+  const fingerprint = `${mode}:${hash("sha256", JSON.stringify([tool, grant.agent, text, ...served]))}`;
   return { tool, args: args as JsonObject, agent: grant.agent, mode, reason, fingerprint };
 }
 

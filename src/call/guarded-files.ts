@@ -168,7 +168,7 @@ function isProse(text: string, name = ""): boolean {
 /** A folder above a guarded file may be listed and searched, so only the tool's and arguments' names tell of a move. */
 function isMove(tool: string, args: JsonObject): boolean {
   const operations = [args.operation, args.action, args.op, args.command].filter((value) => typeof value === "string");
-  if ([tool, ...operations].some((name) => name.length < 300 && MOVES.test(wordsOf(name)))) return true;
+  if ([tool, ...operations.filter(({ length }) => length < 300)].some((name) => MOVES.test(wordsOf(name)))) return true;
   const names = Object.keys(args).map(wordsOf);
   return names.some((name) => SOURCE.test(name)) && names.some((name) => DESTINATION.test(name));
 }

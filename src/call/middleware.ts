@@ -94,10 +94,7 @@ class Chain {
     const { signal } = this.#ended;
     try {
       this.#steps = [...(await loadMiddleware(runtime.config)), ...runtime.middleware];
-      // A step that refuses `force: true` must not be passed by a "true" that is converted after it.
-      const schema = schemaOf(call.target);
-      const convert = (): JsonObject => (schema ? convertArguments(schema, args) : args);
-      const converted = await withMatches(call.principal.outputScope, convert, longTurnOf);
+      const converted = await asConverted(call, args);
       const shown = converted === args ? args : frozenCopy(converted, this.#facts.tool);
       this.#startClock();
       const result = await waitFor(this.#runFrom(0, shown), { signal });
@@ -253,4 +250,15 @@ async function importAll({ middleware: files, fileStamps, placeOf, secrets }: Co
     }
   }
   return found;
+}
+
+/** A step that refuses `force: true` must not be passed by a "true" that is converted after it. */
+async function asConverted({ target, principal }: Call, args: JsonObject): Promise<JsonObject> {
+  const schema = schemaOf(target);
+  if (!schema) return args;
+  // A fixed argument may choose the branch of the schema that the others are converted by.
+  const whole = target.kind === "tool" && target.entry.fixed ? { ...target.entry.fixed, ...args } : args;
+  const converted = await withMatches(principal.outputScope, () => convertArguments(schema, whole), longTurnOf);
+  if (converted === whole) return args;
+  return Object.fromEntries(Object.entries(converted).filter(([name]) => Object.hasOwn(args, name)));
 }

@@ -106,7 +106,7 @@ function whyNotWith(
   // The host's built-in tools have no entry, and share this machine's files as a local server does.
   const isLocal = server === undefined || server.transport === "stdio";
   const ruled = "method" in target ? withRulesFor(principal, target.server, target.kind) : principal;
-  return whyUnsafe(config, principal, server, id, args) ?? judge(ruled, id, args, isLocal);
+  return whyUnsafe(config, principal, server, target, args) ?? judge(ruled, id, args, isLocal);
 }
 
 /** Of the callers whose checks are waiting. */
@@ -126,16 +126,20 @@ function whyUnsafe(
   config: Config,
   { grant }: Principal,
   server: ServerConfig | undefined,
-  id: string,
+  target: Target,
   args: JsonObject,
 ): Objection | undefined {
+  const id = idOf(target);
   if (inStage([holdsHiddenCredential, args], () => holdsHiddenCredential(args))) {
     const reason = `${id}: the arguments hold "${HIDDEN_CREDENTIAL}", which stands for a credential and would take its place. Change only the text around it, or ask the operator`;
     return deny("invalid_arguments", reason, BUILT_IN_SOURCE);
   }
   if (grant.isOperator || server?.transport !== "stdio") return undefined;
+  const name = id.slice(server.name.length + 1);
+  // Either name may tell that the tool moves or removes files.
+  const names = target.kind === "tool" && target.entry.original ? `${name} ${target.entry.original.name}` : name;
   try {
-    const cause = whyGuarded(config, server, id.slice(server.name.length + 1), args);
+    const cause = whyGuarded(config, server, names, args);
     return cause === undefined ? undefined : deny("guarded_file", `${id}: ${cause}. Ask the operator`, BUILT_IN_SOURCE);
   } catch (error) {
     if (!(error instanceof ToolrackError)) throw error;

@@ -52,12 +52,18 @@ function foldedName(name: string): string {
   return letters(letters(name).normalize("NFKD").toUpperCase().toLowerCase()) || name;
 }
 
-const foldedNames = oncePer((fixed: JsonObject) => new Map(Object.keys(fixed).map((name) => [foldedName(name), name])));
+/** Some servers read `filter[id]` and `filter.id` as a part of `filter`. */
+const wholeOf = (name: string): string => /^[^[.\0]*/.exec(name)?.[0] || name;
 
-/** The fixed argument that a server may take this name for. Some read `filter[id]` and `filter.id` as part of `filter`. */
+const foldedNames = oncePer((fixed: JsonObject) => {
+  const by = (read: (name: string) => string) => new Map(Object.keys(fixed).map((one) => [foldedName(read(one)), one]));
+  return { names: by((name) => name), wholes: by(wholeOf) };
+});
+
+/** The fixed argument that a server may take this name for, or for a part or the whole of. */
 function fixedAs(fixed: JsonObject, name: string): string | undefined {
-  const names = foldedNames(fixed);
-  return names.get(foldedName(name)) ?? names.get(foldedName(/^[^[.\0]*/.exec(name)?.[0] ?? ""));
+  const [{ names, wholes }, folded] = [foldedNames(fixed), foldedName(name)];
+  return names.get(folded) ?? wholes.get(folded) ?? names.get(foldedName(wholeOf(name)));
 }
 
 /** A caller that sets one is refused and not overruled, since it would believe that its own value had been used. */
