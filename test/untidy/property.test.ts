@@ -1,10 +1,13 @@
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
+import { aiSdkTools } from "../../src/adapters/ai-sdk.ts";
 import { anthropicTools } from "../../src/adapters/anthropic.ts";
 import { geminiTools } from "../../src/adapters/gemini.ts";
+import { langchainTools } from "../../src/adapters/langchain.ts";
+import { mastraTools } from "../../src/adapters/mastra.ts";
 import { openaiTools } from "../../src/adapters/openai.ts";
 import { ERAS } from "../support/mcp-clients.ts";
-import { brokenRules } from "../support/provider-rules.mjs";
+import { brokenRules, RULES } from "../support/provider-rules.mjs";
 import { testRack } from "../support/rack.ts";
 import { throughGateway, tool, untidy } from "../support/untidy.ts";
 import { spoiled } from "./spoil.ts";
@@ -141,4 +144,41 @@ it.each(Object.keys(ADAPTERS))("gives %s spoiled definitions in a form that meet
       expect(brokenRules(provider, { name, description, schema }), JSON.stringify(schema)).toEqual([]);
     }
   }
+});
+
+/** A framework's tools, each with what its model is shown and what the model reads of a call. */
+const FRAMEWORKS = {
+  "the AI SDK": async (view) =>
+    Object.entries(await aiSdkTools(view)).map(([name, { description, inputSchema, execute, toModelOutput }]) => ({
+      shown: { name, description, schema: inputSchema.jsonSchema },
+      read: () => execute({}, {}).then((output) => toModelOutput({ output }), toolError),
+    })),
+  LangChain: async (view) =>
+    (await langchainTools(view)).map((one) => ({
+      shown: { name: one.name, description: one.description, schema: one.schema },
+      read: () => one.invoke({}),
+    })),
+  Mastra: async (view) =>
+    Object.entries(await mastraTools(view)).map(([name, one]) => ({
+      shown: { name, description: one.description, schema: one.inputSchema["~standard"].jsonSchema.input({}) },
+      read: () => one.execute({}, {}).then(one.toModelOutput, toolError),
+    })),
+};
+const toolError = ({ message }: Error) => message;
+
+it.each(Object.keys(FRAMEWORKS))("gives %s tools that every provider takes, and every result", async (framework) => {
+  const { view } = await testRack({ max_output_chars: 0, servers: { u: server() } });
+  const tools = new Map((await FRAMEWORKS[framework](view)).map((one) => [one.shown.name, one]));
+  expect(tools.size).toBe((await view.list()).length);
+  let heard = 0;
+  for (const { name, result } of CASES.filter(({ name }) => tools.has(`u__${name}`))) {
+    const { shown, read } = tools.get(`u__${name}`);
+    const broken = Object.keys(RULES).flatMap((provider) => brokenRules(provider, shown));
+    expect(broken, JSON.stringify(shown)).toEqual([]);
+    const said = JSON.stringify(await read());
+    if (!JSON.stringify(result).includes(WORDS) || said.includes("is required")) continue;
+    expect(said, JSON.stringify(result)).toContain(WORDS);
+    heard += 1;
+  }
+  expect(heard).toBeGreaterThan(200);
 });

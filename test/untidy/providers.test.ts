@@ -97,6 +97,15 @@ describe("argument names", () => {
     });
   });
 
+  it("are restored in JSON text that stands for an object, and never in text that stays text", async () => {
+    const call = { name: "call_tool", args: { tool: "p:find", arguments: JSON.stringify(WRITTEN) } };
+    expect((await converse("anthropic", await VIEWS.local({ expose: "search" }), [call])).answers()).toEqual([SENT]);
+    const node = object({ "@id": TEXT });
+    const schema = object({ rows: { type: "array", items: node }, either: { anyOf: [node, TEXT] }, body: TEXT });
+    const written = { rows: '[{"id": "a"}]', either: '{"id": "a"}', body: '{"id": "a"}' };
+    expect(renamingFor("gemini", schema).restore(written)).toEqual({ ...written, rows: '[{"@id":"a"}]' });
+  });
+
   it("stay as they are for OpenAI, which takes any", async () => {
     const { bodies } = await converse("chat", await VIEWS.local({}), [{ name: "p__find", args: { $top: 1 } }]);
     expect(bodies[0].tools[0].function.parameters).toEqual(inputSchema);

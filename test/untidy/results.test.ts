@@ -93,6 +93,14 @@ describe.each(ERAS)("a client of the %s era", (era) => {
     }
   });
 
+  it("keeps the nulls that the output schema asks for, while it loses those that it forbids", async () => {
+    const properties = { ...outputSchema.properties, next: { type: ["string", "null"] } };
+    const paged = { ...outputSchema, properties, required: ["rows", "next"] };
+    const { call } = await throughGateway(era, puppet({ tools: [tool("reply", { outputSchema: paged })] }));
+    const result = await call("u__reply", { result: { structuredContent: { rows: "2", at: null, next: null } } });
+    expect([result.isError, result.structuredContent]).toEqual([undefined, { rows: 2, next: null }]);
+  });
+
   it("lists and reads resources and prompts, of which some are flawed", async () => {
     const server = untidy(null, {
       "resources/list": {

@@ -1,7 +1,8 @@
 /** Argument names that a provider refuses are changed for the model, and changed back for the server. */
 
-import { ToolrackError } from "../../errors/index.ts";
-import { isObject, type JsonObject } from "../../json/value.ts";
+import { MAX_ARGUMENT_DEPTH } from "../../catalog/json-arguments.ts";
+import { ToolrackError, unlessThrown } from "../../errors/index.ts";
+import { isObject, type JsonObject, nestsDeeperThan, parseJson, stringifyJson } from "../../json/value.ts";
 import { mapSchemas, withRemark } from "./draft.ts";
 import { targetOf } from "./references.ts";
 
@@ -36,6 +37,7 @@ export function renamingOf(root: JsonObject, { allowed, isNested }: NameRule): R
   const originals = new Map([...aliases].map(([name, alias]) => [alias, name]));
 
   const restore = (value: unknown, given: readonly unknown[]): unknown => {
+    if (typeof value === "string") return restoreInText(value, given);
     if (given.length === 0 || !(Array.isArray(value) || isObject(value))) return value;
     const schemas = withBranches(root, given);
     if (Array.isArray(value)) {
@@ -60,11 +62,24 @@ export function renamingOf(root: JsonObject, { allowed, isNested }: NameRule): R
     return Object.fromEntries(members);
   };
 
+  /** Where the schema allows no text, the call's check converts JSON text, so the names in it must be the server's. */
+  const restoreInText = (text: string, given: readonly unknown[]): string => {
+    if (!/^\s*[[{]/.test(text) || withBranches(root, given).some(mayBeText)) return text;
+    const value = unlessThrown(() => parseJson(text));
+    if (value === undefined || nestsDeeperThan(value, MAX_ARGUMENT_DEPTH)) return text;
+    const restored = stringifyJson(restore(value, given));
+    return restored === stringifyJson(value) ? text : restored;
+  };
+
   return {
     inSchema: (schema) => inReach(schema, (one) => renamed(one, aliases)),
     inText: (text) => replaceNames(text, aliases),
     restore: (args) => restore(args, [root]),
   };
+}
+
+function mayBeText({ type, $ref, allOf, anyOf, oneOf }: JsonObject): boolean {
+  return type === undefined ? !($ref ?? allOf ?? anyOf ?? oneOf) : [type].flat().includes("string");
 }
 
 function namesIn({ properties, required }: JsonObject): string[] {

@@ -15,6 +15,8 @@ import {
   stringifyJson,
 } from "../../json/value.ts";
 import { Pattern, Postponed, postponeCheck } from "../../patterns/pattern.ts";
+import { convertArguments } from "../arguments.ts";
+import type { InputSchema } from "../definition.ts";
 import { LOOP_REQUIRED } from "../validation/bounds.ts";
 import { type Check, compileInParts, isLarge } from "../validation/parts.ts";
 import { beginCheck, endCheck } from "../validation/work.ts";
@@ -88,7 +90,10 @@ export function fitToOutputSchema(result: JsonObject, schema: JsonObject): JsonO
   const data = parsed(said) ?? said;
   // Python's SDK declares a plain value as the member `result`.
   const isWrapped = said !== undefined && isObject(schema.properties) && "result" in schema.properties;
-  const readings = [data, withoutNullMembers(data), ...(isWrapped ? [{ result: said }, { result: data }] : [])];
+  // Conversion keeps the nulls that the schema allows. It also keeps one whose `default` is null, which clients refuse.
+  const converted = isObject(data) ? convertArguments(schema as InputSchema, data) : data;
+  const wrapped = isWrapped ? [{ result: said }, { result: data }] : [];
+  const readings = [...new Set([data, converted, withoutNullMembers(converted), ...wrapped])];
   const fitting = readings.find((reading) => fits(schema, reading));
   if (fitting !== undefined) return { ...rest, content: whole, structuredContent: fitting };
   return { ...rest, content: [...whole, { type: "text", text: NOTE }], isError: true };
