@@ -94,7 +94,8 @@ const OWNED_META =
 export function passedMeta(meta: JsonObject): JsonObject | undefined {
   let kept: JsonObject | undefined;
   for (const key in meta) {
-    if (OWNED_META.test(key)) continue;
+    // Each request of revision 2026-07-28 has several keys with this prefix, which need no pattern.
+    if (key.startsWith("io.modelcontextprotocol/") || OWNED_META.test(key)) continue;
     kept ??= {};
     kept[key] = meta[key];
   }
@@ -112,6 +113,8 @@ export interface Sender {
   /** Who the request is for. Toolrack's own requests have nobody. */
   readonly questionScope?: string | undefined;
   readonly client?: ClientChannel | undefined;
+  /** Stands for a task between its requests, and has no outcome of its own. */
+  readonly isStandIn?: boolean;
 }
 
 /**
@@ -219,7 +222,8 @@ export class Callers {
     if (!client && isVisit(params)) {
       this.#unvisited ??= new WeakMap();
       // With several calls under way, the server's own answer has to say it.
-      if (calls.length === 1 && calls[0]) this.#unvisited.set(calls[0], params);
+      const [call, other] = calls.filter(({ isStandIn }) => !isStandIn);
+      if (call && !other) this.#unvisited.set(call, params);
       throw Object.assign(new Error(`Toolrack: ${adviceOn([params])}`), { code: -32602 });
     }
     if (!client) throw Object.assign(new Error(`The caller does not support ${method}.`), { code: -32601 });

@@ -37,6 +37,8 @@ export class Connection {
   capabilities: ServerCapabilities = {};
   instructions: string | undefined;
 
+  /** Each cancels one task that has not ended. A server may keep a task running after the connection has closed. */
+  readonly taskCancellers = new Set<() => Promise<unknown>>();
   readonly #context: ConnectionContext;
   readonly #requests: Requests;
   #agreement: Agreement | undefined;

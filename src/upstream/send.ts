@@ -55,7 +55,7 @@ function needsTask({ connection, tools }: Supervisor, name: unknown): boolean {
 async function callAsTask(connection: Connection, params: JsonObject, options: RequestOptions): Promise<JsonObject> {
   const began = performance.now();
   const progress = options.onProgress && new TaskProgress(options.onProgress);
-  const { token, release } = connection.expect({ ...options, onProgress: progress?.pass });
+  const { token, release } = connection.expect({ ...options, onProgress: progress?.pass, isStandIn: true });
   const asked = {
     ...params,
     task: { ttl: Math.ceil(options.timeoutSeconds * 1000) + TASK_KEPT_MS },

@@ -210,6 +210,8 @@ export class Supervisor {
     clearTimeout(this.#retry?.timer);
     this.#attempt?.stop.abort("the rack was closed");
     await this.connecting;
+    const cancellers = this.#connection?.taskCancellers;
+    if (cancellers?.size) await Promise.all([...cancellers].map((cancel) => cancel()));
     await Promise.all([...this.#links].map((link) => link.close("the rack was closed")));
   }
 

@@ -12,7 +12,8 @@ import { waitFor } from "./wait.ts";
 const RELATED_TASK = "io.modelcontextprotocol/related-task";
 const USUAL_POLL_MS = 1000;
 const SHORTEST_POLL_MS = 50;
-const CANCEL_SECONDS = 5;
+/** Closing a connection waits this long for a cancellation. */
+const CANCEL_SECONDS = 2;
 /** For the look at a task's status that follows its result. */
 const LAST_LOOK_SECONDS = 2;
 
@@ -32,21 +33,26 @@ export async function followTask(created: JsonObject, call: TaskCall): Promise<J
   const { connection, options, secondsLeft } = call;
   if (typeof created.taskId !== "string") throw new ToolrackError("server_error", "it began a task with no taskId");
   const task = new Task(created, call);
+  let cancelling: Promise<unknown> | undefined;
+  const cancel = (): Promise<unknown> => (cancelling ??= cancelTask(connection, created));
+  const forget = (): boolean => connection.taskCancellers.delete(cancel);
+  connection.taskCancellers.add(cancel);
   try {
     const ending = connection.isModern ? task.pollForResult() : task.awaitResult();
     return withoutTaskId(await waitFor(ending, { signal: options.signal, timeoutSeconds: secondsLeft }));
   } catch (error) {
-    if (!task.hasEnded) cancelTask(connection, created);
+    if (!task.hasEnded) void cancel();
     if (!(error instanceof ToolrackError) || error.code !== "timeout") throw error;
     const message = `timed out after ${options.timeoutSeconds} s, so its task was cancelled. A longer timeout_seconds gives it more time`;
     throw new ToolrackError("timeout", message);
   } finally {
     task.stopFollowing();
+    void Promise.resolve(cancelling).then(forget);
   }
 }
 
-export function cancelTask(connection: Connection, { taskId }: JsonObject): void {
-  connection.request("tasks/cancel", { taskId }, { timeoutSeconds: CANCEL_SECONDS }).catch(() => {});
+export function cancelTask(connection: Connection, { taskId }: JsonObject): Promise<unknown> {
+  return connection.request("tasks/cancel", { taskId }, { timeoutSeconds: CANCEL_SECONDS }).catch(() => {});
 }
 
 class Task {

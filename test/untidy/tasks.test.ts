@@ -101,29 +101,62 @@ it("cancels a task whose caller gave up before the server had answered with it",
   await expect.poll(() => count("tasks/cancel")).toBe(1);
 });
 
-it("asks again about a task when an answer is lost on the way, and names the task in a header", async () => {
-  const seen = [];
-  const results = {
-    "server/discover": {
-      supportedVersions: ["2026-07-28"],
-      capabilities: { tools: {}, extensions: { "io.modelcontextprotocol/tasks": {} } },
-    },
-    "tools/list": { tools: [{ name: "work", inputSchema: { type: "object" } }] },
-    "tools/call": { resultType: "task", taskId: "t1", status: "working", pollIntervalMs: 1 },
-    "tasks/get": { taskId: "t1", status: "completed", result: { content: [{ type: "text", text: "done" }] } },
-  };
-  const server = createServer(async (request, response) => {
-    const { id, method } = await json(request);
-    if (request.headers["mcp-name"]) seen.push(`${method} ${request.headers["mcp-name"]}`);
-    if (seen.length === 2) return void response.writeHead(200, { "content-type": "text/event-stream" }).end();
-    const result = { resultType: "complete", ...results[method] };
-    response.writeHead(200, { "content-type": "application/json" }).end(JSON.stringify({ jsonrpc: "2.0", id, result }));
-  }).listen(0, "127.0.0.1");
-  onTestFinished(() => void server.close());
-  await once(server, "listening");
-  const { view } = await testRack({ servers: { t: { url: `http://127.0.0.1:${server.address().port}/mcp` } } });
-  expect(textOf(await view.call("t:work"))).toBe("done");
-  expect(seen).toEqual(["tools/call work", "tasks/get t1", "tasks/get t1"]);
+it("tells a caller that cannot open URLs which page a task wanted", async () => {
+  const { view } = await testRack({ servers: tasker("older").servers });
+  expect(textOf(await view.call("t:work", { ends: "visiting" }))).toContain("open https://example.com/login");
+});
+
+describe("a task of a server over HTTP", () => {
+  async function remote(status: string, { losesAnswer = 0 } = {}) {
+    const seen = [];
+    const results = {
+      "server/discover": {
+        supportedVersions: ["2026-07-28"],
+        capabilities: { tools: {}, extensions: { "io.modelcontextprotocol/tasks": {} } },
+      },
+      "tools/list": { tools: [{ name: "work", inputSchema: { type: "object" } }] },
+      "tools/call": { resultType: "task", taskId: "t1", status: "working", pollIntervalMs: 1 },
+      "tasks/get": { taskId: "t1", status, result: { content: [{ type: "text", text: "done" }] } },
+    };
+    const server = createServer(async (request, response) => {
+      const { id, method } = await json(request).catch(() => ({}));
+      if (request.headers["mcp-name"] && seen.push(`${method} ${request.headers["mcp-name"]}`) === losesAnswer)
+        return void response.writeHead(200, { "content-type": "text/event-stream" }).end();
+      const result = { resultType: "complete", ...results[method] };
+      response
+        .writeHead(200, { "content-type": "application/json" })
+        .end(JSON.stringify({ jsonrpc: "2.0", id, result }));
+    }).listen(0, "127.0.0.1");
+    onTestFinished(() => void server.close());
+    await once(server, "listening");
+    const cancels = () => seen.filter((request) => request === "tasks/cancel t1").length;
+    return { seen, cancels, entry: { url: `http://127.0.0.1:${server.address().port}/mcp` } };
+  }
+
+  it("is asked about again when an answer is lost on the way, and is named in a header", async () => {
+    const { seen, entry } = await remote("completed", { losesAnswer: 2 });
+    const { view, rack } = await testRack({ servers: { t: entry } });
+    expect(textOf(await view.call("t:work"))).toBe("done");
+    await rack.close();
+    expect(seen).toEqual(["tools/call work", "tasks/get t1", "tasks/get t1"]);
+  });
+
+  it("is cancelled before a command that gave it up exits", async () => {
+    const { cancels, entry } = await remote("working");
+    const cwd = scratch({ "toolrack.json": { servers: { t: { ...entry, timeout_seconds: 3 } } } });
+    expect((await runCli(["call", "t:work"], { cwd })).stderr).toContain("so its task was cancelled");
+    expect(cancels()).toBe(1);
+  });
+
+  it("is cancelled when its rack closes", async () => {
+    const { seen, cancels, entry } = await remote("working");
+    const { view, rack } = await testRack({ servers: { t: entry } });
+    const failure = view.call("t:work").catch((error) => error);
+    await expect.poll(() => seen).toContain("tasks/get t1");
+    await rack.close();
+    expect(cancels()).toBe(1);
+    expect(await failure).toMatchObject({ code: "connection_lost" });
+  });
 });
 
 it.each(ERAS)("runs the reference server's research task for the %s client", async (era) => {
