@@ -16,6 +16,9 @@ const MOST_CHARS = { all: 32_000, search: 8000 };
 /** Less than this of a text is of no use, so the servers that would get less are left out. */
 const LEAST_SHARE = 200;
 const TAG = "server_instructions";
+const FILLER = String.raw`[\s\p{DI}/／\\_-]*`;
+/** The start of what a model may read as that tag: in any case or spacing, and with invisible characters in it. */
+const TAG_START = new RegExp(`[<＜﹤](?=${FILLER}${[...TAG.replace("_", "")].join(FILLER)})`, "giu");
 const CUT = "\n[Toolrack cut the rest of these instructions.]";
 
 const OPENING = {
@@ -38,24 +41,24 @@ export async function instructionsFor(
   await list(runtime, environment, request);
   const principal = environment.principal();
   const instances = visibleServers(runtime.servers, principal, request.server);
-  if (request.server !== undefined) return instances[0] && ownInstructions(runtime, instances[0]);
+  if (request.server !== undefined) return instances[0] && ownInstructions(runtime, principal, instances[0]);
   const sections = instances.flatMap((instance) => {
-    const text = ownInstructions(runtime, instance)?.trim();
-    return text && isOfUse(principal, instance) ? [{ server: instance.config.name, text }] : [];
+    const text = ownInstructions(runtime, principal, instance)?.trim();
+    return text ? [{ server: instance.config.name, text }] : [];
   });
   return sections.length === 0 ? undefined : merge(sections, exposureOf(runtime.config, principal.grant).expose);
 }
 
-export function ownInstructions({ redact }: Runtime, instance: Supervisor): string | undefined {
+export function ownInstructions({ redact }: Runtime, principal: Principal, instance: Supervisor): string | undefined {
   const text = instance.profile?.instructions;
-  return text && !areInstructionsWithheld(instance) ? redact(text) : undefined;
+  return text && isOfUse(principal, instance) && !areInstructionsWithheld(instance) ? redact(text) : undefined;
 }
 
 /** A grant such as `*:search` reaches every server, including those that have nothing for the caller. */
 function isOfUse(principal: Principal, instance: Supervisor): boolean {
-  const { config, tools, profile } = instance;
-  const mayRead = (kind: "resource" | "prompt"): boolean =>
-    !!profile?.capabilities[`${kind}s`] && !whyNotRead(principal, config, kind, tools.definitions);
+  const { config, tools } = instance;
+  // A grant for the whole server passes this, even while the server lists nothing.
+  const mayRead = (kind: "resource" | "prompt"): boolean => !whyNotRead(principal, config, kind, tools.definitions);
   // A client keeps its instructions when it leaves plan mode.
   const acting = { grant: principal.grant, mode: "act" } as const;
   return catalogOf(instance).entries.some((entry) => mayUse(acting, entry)) || mayRead("resource") || mayRead("prompt");
@@ -69,7 +72,7 @@ function merge(sections: readonly Section[], expose: keyof typeof MOST_CHARS): s
   for (const { server, text } of sections) {
     const frame = framed({ server, text: "" }).length;
     // No server may end its own section, or begin one under another's name.
-    const inert = text.slice(0, MOST_CHARS[expose]).replace(new RegExp(`<(?=/?${TAG})`, "gi"), "&lt;");
+    const inert = text.slice(0, MOST_CHARS[expose]).replace(TAG_START, "&lt;");
     const least = Math.min(inert.length, LEAST_SHARE);
     if (room - frame < promised + least) continue;
     room -= frame;

@@ -164,7 +164,7 @@ async function serveModern(
   onClosed(c, () => gone.abort());
   const handler: McpHttpHandler = createMcpHandler(
     async () => {
-      const handshake = isListen || method === "server/discover" ? await handshakeAt(caller) : undefined;
+      const handshake = isListen || method === "server/discover" ? await handshakeAt(caller, { isListen }) : undefined;
       if (isListen) await subscribeAll(feed(gateway, c, caller, handler), paramsOf(body), gone.signal);
       const server = createServer(caller, replyOf(c), { handshake, started });
       // The SDK answers an unknown method with the required 404 only where no handler would take it.

@@ -89,8 +89,13 @@ export function isHandled(method: unknown): boolean {
 export type Handshake = Pick<ServerOptions, "capabilities" | "instructions">;
 
 /** What a handshake tells the client. At `/mcp/SERVER` it follows the server, which is started unless cached. */
-export async function handshakeAt({ runtime, environment, server }: McpCaller): Promise<Handshake> {
+export async function handshakeAt(
+  { runtime, environment, server }: McpCaller,
+  { isListen = false } = {},
+): Promise<Handshake> {
   if (server === undefined) {
+    // A stream of notifications carries no instructions, so it waits for no server.
+    if (isListen) return { capabilities: EVERYTHING };
     const instructions = await instructionsFor(runtime, environment, { patienceSeconds: PATIENCE_SECONDS });
     return { capabilities: EVERYTHING, instructions };
   }
@@ -107,7 +112,7 @@ export async function handshakeAt({ runtime, environment, server }: McpCaller): 
   const resources = (openNow("resource") && capabilities.resources) || (hasPage && { subscribe: false });
   const completions = (openNow("prompt") || openNow("resource")) && capabilities.completions;
   return {
-    instructions: ownInstructions(runtime, instance),
+    instructions: ownInstructions(runtime, environment.principal(), instance),
     capabilities: {
       ...TOOLS_ONLY,
       ...(prompts && { prompts: EVERYTHING.prompts }),
