@@ -71,6 +71,11 @@ describe.each(["1", "0"])("with TOOLRACK_FAST_LANE=%s", (lane) => {
     ["a stream with no label", {}, (id) => `\uFEFF: hello\n\n${event(said(id))}`],
     ["an id echoed as a string", JSON_TYPE, (id) => said(String(id))],
     ["a null error beside the result", JSON_TYPE, (id) => said(id, { error: null })],
+    [
+      "a null error beside a long result",
+      JSON_TYPE,
+      (id) => said(id, { error: null }).replace('"result":{', `$&"rows":"${"x".repeat(100_000)}",`),
+    ],
     ["a streamed null error beside the result", STREAM_TYPE, (id) => event(said(id, { error: null }))],
   ])("a call is answered by %s", async (_name, type, body) => {
     const { web, view } = await open(answering(type, body));

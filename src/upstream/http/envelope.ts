@@ -7,12 +7,18 @@ import type { Answer } from "./exchange.ts";
 
 /** Shorter values, such as a language, are no secret and would blot out ordinary words. */
 const SHORTEST_SECRET_COOKIE = 8;
-/** A longer text is not parsed a second time to see whether it is an error. */
+/** A longer text is not parsed a second time to see whether it is an error, but only to drop a null one. */
 const LONGEST_ERROR = 64 * 1024;
+/** All but the result lies within so many characters of a message's two ends. */
+const ENVELOPE_CHARS = 256;
 
 /** The message in `text`, if it has an `error` member. */
 export function withErrorMember(text: string): JsonObject | undefined {
-  if (text.length > LONGEST_ERROR || !text.includes('"error"')) return undefined;
+  const mayHaveOne =
+    text.length > LONGEST_ERROR
+      ? /"error"\s*:\s*null/.test(text.slice(0, ENVELOPE_CHARS) + text.slice(-ENVELOPE_CHARS))
+      : text.includes('"error"');
+  if (!mayHaveOne) return undefined;
   const message: unknown = unlessThrown(() => JSON.parse(text.trim()));
   return isObject(message) && "error" in message ? message : undefined;
 }
