@@ -190,6 +190,37 @@ describe("rendering", () => {
     });
   });
 
+  it("gives an agent's container the source and its own build output, read-only, with a run module's variables", async () => {
+    const agent = { image: "agent", additional_env: { BUILDER_MODULE: "mine" } };
+    const cwd = stack({ agent, top: { other: { ...LIMITS, image: "agent" } }, files: { "s/a": "", "b/a": "" } });
+    const { services } = (await render(cwd, { targetSource: "s", buildOut: ["bug-finder=b"], rebuildOut: "r" })).yaml();
+    const source = { source: join(cwd, "s"), target: "/OSS_CRS_TARGET_SOURCE", read_only: true };
+    expect(services.other.volumes.slice(1)).toMatchObject([source]);
+    expect(services["bug-finder"].volumes.slice(1)).toMatchObject([
+      source,
+      { source: join(cwd, "b"), target: "/OSS_CRS_BUILD_OUT_DIR", read_only: true },
+      { source: join(cwd, "r"), target: "/OSS_CRS_REBUILD_OUT_DIR", read_only: true },
+    ]);
+    expect(existsSync(join(cwd, "r"))).toBe(true);
+    expect(services["bug-finder"].environment).toMatchObject({
+      OSS_CRS_RUN_ENV_TYPE: "local",
+      OSS_CRS_CPUSET: "2-7",
+      OSS_CRS_MEMORY_LIMIT: "16G",
+      OSS_CRS_TARGET_SOURCE: source.target,
+      OSS_CRS_BUILD_OUT_DIR: "/OSS_CRS_BUILD_OUT_DIR",
+      BUILDER_MODULE: "mine",
+    });
+    await expect(render(cwd, { targetSource: "gone" })).rejects.toThrow(/other.image: .*gone does not exist/);
+  });
+
+  it("hides the stack's files from an agent whose source holds them, and covers nothing that is absent", async () => {
+    const cwd = scratch({ "compose.yaml": { ...SETTINGS, solo: { ...LIMITS, image: "agent" } } });
+    expect((await render(cwd, { targetSource: "." })).yaml().services.solo.volumes.slice(2)).toMatchObject([
+      { type: "tmpfs", target: "/OSS_CRS_TARGET_SOURCE/.toolrack-stack" },
+      { source: "/dev/null", target: "/OSS_CRS_TARGET_SOURCE/compose.yaml" },
+    ]);
+  });
+
   it.each([
     [
       ["sh", "-c", "echo $HOME"],

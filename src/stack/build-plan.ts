@@ -69,7 +69,20 @@ function resourcesOf({ name, resources }: Pick<AgentEntry, "name" | "resources">
 
 function planAgent(entry: AgentEntry, sidecars: readonly Sidecar[], settings: Settings): Agent {
   const { name, mode, models, budget, image, entrypoint, command, user } = entry;
-  const environment = { ...entry.environment, OSS_CRS_NAME: name, ...AGENT_VARIABLES };
+  const own = sidecars.filter(({ agent }) => agent === name);
+  const needs = {
+    requiresSource: settings.named.source || sidecars.some(({ server }) => server.requiresSource),
+    requiresBuildArtifacts:
+      !settings.sourceOnly &&
+      (settings.named.builds.includes(name) || own.some(({ server }) => server.requiresBuildArtifacts)),
+  };
+  const mounts = planMounts(name, needs, settings).map((mount) => ({ ...mount, readOnly: true }));
+  const environment = {
+    ...runModuleVariables(entry, mounts),
+    ...entry.environment,
+    OSS_CRS_NAME: name,
+    ...AGENT_VARIABLES,
+  };
   const network = networkName(settings.name, name);
   return {
     name,
@@ -77,8 +90,22 @@ function planAgent(entry: AgentEntry, sidecars: readonly Sidecar[], settings: Se
     models,
     budget,
     resources: resourcesOf(entry, settings),
-    grants: sidecars.filter(({ agent }) => agent === name).map(({ alias }) => alias),
-    container: image ? { service: name, image, entrypoint, command, user, network, environment } : undefined,
+    grants: own.map(({ alias }) => alias),
+    container: image ? { service: name, image, entrypoint, command, user, network, environment, mounts } : undefined,
+  };
+}
+
+/** What OSS-CRS tells a run module, as far as a stack knows it. libCRS does not start without the type. */
+function runModuleVariables({ name, resources }: AgentEntry, mounts: readonly Mount[]): Record<string, string> {
+  return {
+    OSS_CRS_RUN_ENV_TYPE: "local",
+    OSS_CRS_CURRENT_PHASE: "run",
+    OSS_CRS_SERVICE_NAME: name,
+    OSS_CRS_CPUSET: resources.cpuset,
+    OSS_CRS_MEMORY_LIMIT: resources.memory,
+    BUILDER_MODULE: "builder-sidecar",
+    // Each folder has a variable of its own name.
+    ...Object.fromEntries(mounts.map(({ target }) => [target.slice(1), target])),
   };
 }
 
@@ -104,7 +131,11 @@ function planSidecar(agent: AgentEntry, server: Server, settings: Settings): Sid
   };
 }
 
-function planMounts(agent: string, server: Server, { targetSource, buildOut, rebuildOut }: Settings): Mount[] {
+function planMounts(
+  agent: string,
+  needs: Pick<Server, "requiresSource" | "requiresBuildArtifacts">,
+  { targetSource, buildOut, rebuildOut }: Settings,
+): Mount[] {
   const source: Mount[] = [
     { kind: "source", hostPath: targetSource, target: "/OSS_CRS_TARGET_SOURCE", readOnly: true },
   ];
@@ -112,5 +143,5 @@ function planMounts(agent: string, server: Server, { targetSource, buildOut, reb
     { kind: "build", hostPath: buildOut.get(agent), target: "/OSS_CRS_BUILD_OUT_DIR", readOnly: true },
     { kind: "rebuild", hostPath: rebuildOut, target: "/OSS_CRS_REBUILD_OUT_DIR", readOnly: false },
   ];
-  return [...(server.requiresSource ? source : []), ...(server.requiresBuildArtifacts ? artifacts : [])];
+  return [...(needs.requiresSource ? source : []), ...(needs.requiresBuildArtifacts ? artifacts : [])];
 }

@@ -41,7 +41,7 @@ const LITELLM_MODES = {
 
 export interface AgentEntry
   extends Omit<Agent, "grants" | "container">,
-    Omit<AgentContainer, "service" | "image" | "network"> {
+    Omit<AgentContainer, "service" | "image" | "network" | "mounts"> {
   readonly servers: readonly string[];
   /** Globs over `server:tool`, with the registry's names for servers. */
   readonly tools: readonly string[];

@@ -1,4 +1,4 @@
-/** Keeps the stack's own files out of the sidecars, through which an agent could read or rewrite them. */
+/** Keeps the stack's own files out of the agents and their sidecars, which could read or rewrite them. */
 import { existsSync, realpathSync } from "node:fs";
 import { basename, dirname, isAbsolute, join, posix, relative, sep } from "node:path";
 import { KEYS_FOLDER, type Mount, type Plan } from "./plan.ts";
@@ -23,7 +23,10 @@ function guardedPlaces({ out, file, registry, modelsFile }: Places) {
 /** What must be covered within a read-only mount, such as a source folder that has the stack in it. */
 export function coversFor(places: Places, { hostPath, target }: Mount): Cover[] {
   if (hostPath === undefined) return [];
-  const inside = guardedPlaces(places).filter(({ path }) => contains(hostPath, path));
+  const inside = guardedPlaces(places).filter(
+    // Docker cannot make a place to cover within a read-only mount. Rendering makes the output folder.
+    ({ path }) => contains(hostPath, path) && (path === places.out || existsSync(path)),
+  );
   return inside
     .filter((place, index) =>
       inside.every((other, at) => !contains(other.path, place.path) || (isSame(other.path, place.path) && at >= index)),

@@ -123,6 +123,13 @@ function reviewMounts(
       if (problem) file.fault([agent, "mcp_servers", index], `${server.name} ${problem}`);
     }
   }
+  for (const { name, container } of plan.agents) {
+    // A folder that is not named is one that a sidecar needs, and is reported there.
+    for (const mount of container?.mounts.filter(({ hostPath }) => hostPath !== undefined) ?? []) {
+      const problem = mountProblem(plan, mount, name, sourceOnly, check);
+      if (problem) file.fault([name, "image"], `the agent ${problem}`);
+    }
+  }
 }
 
 function mountProblem(

@@ -72,6 +72,8 @@ export interface AgentContainer {
   /** Only the gateway shares it. */
   readonly network: string;
   readonly environment: Readonly<Record<string, string>>;
+  /** All read-only. */
+  readonly mounts: readonly Mount[];
 }
 
 export interface Agent {
@@ -124,6 +126,12 @@ export interface Plan {
   readonly sidecars: readonly Sidecar[];
   /** A finished line each. */
   readonly warnings: readonly string[];
+}
+
+/** What each sidecar and each agent's container mounts, with its agent's name. */
+export function mountsOf({ sidecars, agents }: Pick<Plan, "sidecars" | "agents">): (Mount & { agent: string })[] {
+  const owners = [...sidecars, ...agents.map(({ name, container }) => ({ agent: name, mounts: container?.mounts }))];
+  return owners.flatMap(({ agent, mounts = [] }) => mounts.map((mount) => ({ ...mount, agent })));
 }
 
 /** Files within the output folder. The gateway sees its own under `GATEWAY_FOLDER`, by the same names. */

@@ -6,11 +6,12 @@ import type { Environment } from "../config/model.ts";
 import { didYouMean, ToolrackError } from "../errors/index.ts";
 import type { AgentEntry } from "./configuration.ts";
 import { isHttpUrl, VARIABLE_NAME } from "./fields.ts";
+import type { ClusterOptions } from "./kubernetes/cluster.ts";
 import { projectName } from "./names.ts";
 import { type GatewayPlan, INFRA, type Plan, REBUILD_FOLDER } from "./plan.ts";
 
 /** The flags of `toolrack stack`, as typed. */
-export interface StackOptions {
+export interface StackOptions extends Pick<ClusterOptions, "sourceClaim" | "buildClaim"> {
   readonly file?: string | undefined;
   readonly registry?: string | undefined;
   readonly name?: string | undefined;
@@ -41,6 +42,8 @@ export interface Settings
   readonly targetSource: string | undefined;
   readonly buildOut: ReadonlyMap<string, string>;
   readonly rebuildOut: string;
+  /** Whether a folder or a claim is named for the source, and the agents for whose build output one is. */
+  readonly named: { readonly source: boolean; readonly builds: readonly string[] };
   readonly sourceOnly: boolean;
   readonly shareNetworks: boolean;
   readonly cgroupParents: ReadonlyMap<string, string>;
@@ -82,6 +85,10 @@ export function readSettings(
     targetSource: absolute("--target-source", options.targetSource),
     buildOut: new Map(buildOut.map(([agent, path]) => [agent, resolvePath(path, cwd, env)])),
     rebuildOut: absolute("--rebuild-out", options.rebuildOut) ?? join(out, REBUILD_FOLDER),
+    named: {
+      source: Boolean(options.targetSource || options.sourceClaim),
+      builds: [...(options.buildOut ?? []), ...(options.buildClaim ?? [])].map((pair) => pair.replace(/=.*/s, "")),
+    },
     sourceOnly: options.sourceOnly ?? false,
     shareNetworks: options.shareNetworks ?? false,
     cgroupParents: byAgent("--cgroup-parent", options.cgroupParent, [...names, INFRA], faults),

@@ -16,6 +16,8 @@ import {
   HOME_VOLUME,
   KEYS_FOLDER,
   keyFile,
+  type Mount,
+  mountsOf,
   type Plan,
   type Resources,
   type Sidecar,
@@ -43,7 +45,7 @@ export function renderCompose(plan: Plan): Rendering {
     networks: Object.fromEntries(networks.map((name) => [name, { name, internal: name === infra || undefined }])),
     volumes: { [HOME_VOLUME]: {} },
   };
-  const mounts = plan.sidecars.flatMap((sidecar) => sidecar.mounts);
+  const mounts = mountsOf(plan);
   const lacksSource = mounts.some(({ kind, hostPath }) => kind === "source" && hostPath === undefined);
   const source = join(plan.out, SOURCE_FOLDER);
   return {
@@ -100,15 +102,19 @@ function gatewayService({ gateway, out }: Plan, networks: readonly string[], con
   };
 }
 
-function sidecarService(plan: Plan, sidecar: Sidecar): Fields {
-  const { networks, out } = plan;
-  const { service, alias, server, network, resources, environment, mounts } = sidecar;
+function volumesOf(plan: Plan, service: string, mounts: readonly Mount[]): Fields[] {
   const volumes = mounts.map(({ kind, hostPath, target, readOnly }) => {
-    if (kind === "source") return bind(hostPath ?? join(out, SOURCE_FOLDER), target, readOnly);
+    if (kind === "source") return bind(hostPath ?? join(plan.out, SOURCE_FOLDER), target, readOnly);
     if (hostPath === undefined) throw new ToolrackError("usage", `${service} has no folder to mount at ${target}.`);
     return bind(hostPath, target, readOnly);
   });
-  volumes.push(...mounts.flatMap((mount) => coversFor(plan, mount)).map(cover));
+  return [...volumes, ...mounts.flatMap((mount) => coversFor(plan, mount)).map(cover)];
+}
+
+function sidecarService(plan: Plan, sidecar: Sidecar): Fields {
+  const { networks } = plan;
+  const { service, alias, server, network, resources, environment, mounts } = sidecar;
+  const volumes = volumesOf(plan, service, mounts);
   return {
     image: server.image,
     pull_policy: server.build && "never",
@@ -124,7 +130,8 @@ function sidecarService(plan: Plan, sidecar: Sidecar): Fields {
   };
 }
 
-function agentService({ gateway, out }: Plan, agent: Agent, container: AgentContainer): Fields {
+function agentService(plan: Plan, agent: Agent, container: AgentContainer): Fields {
+  const { gateway, out } = plan;
   return {
     image: container.image,
     entrypoint: container.entrypoint,
@@ -133,7 +140,10 @@ function agentService({ gateway, out }: Plan, agent: Agent, container: AgentCont
     // An agent that has finished its work stays finished.
     ...confinement(agent.resources, "on-failure:3"),
     environment: container.environment,
-    volumes: [bind(join(out, keyFile(agent.name)), AGENT_KEY_PATH, true)],
+    volumes: [
+      bind(join(out, keyFile(agent.name)), AGENT_KEY_PATH, true),
+      ...volumesOf(plan, container.service, container.mounts),
+    ],
     networks: { [container.network]: {} },
     depends_on: { [gateway.service]: { condition: "service_healthy" } },
   };
