@@ -10,6 +10,9 @@ import { treeOf } from "./tree.ts";
 /** A tree takes some hundred bytes for each value, so a body of tiny values could fill the memory. */
 const MOST_VALUES = 250_000;
 
+/** The command that OSS-CRS's agents have. */
+export const LIBCRS = "libCRS mcp";
+
 export interface PromptForm {
   /** Each is a string or a list of blocks. */
   prompts(body: Node): (Node | undefined)[];
@@ -99,9 +102,16 @@ export function noteFor(cli: string): string {
     `- \`${cli} describe TOOL\` shows a tool's arguments.`,
     `- \`${cli} call TOOL --args '{"name": "value"}'\` calls it and prints the result.`,
     "Describe a tool before you first call it.",
+    // Nothing tells a gateway what an agent's image holds, and `toolrack mcp` takes the same words.
+    ...(cli === LIBCRS ? [`If \`libCRS\` is not installed, write \`toolrack mcp\` in place of \`${LIBCRS}\`.`] : []),
   ].join("\n");
 }
 
+/** A system prompt with one of these already teaches the command, and gets no note. */
+export function mentionsOf(cli: string): string[] {
+  return ["toolrack list", LIBCRS, `${cli} list`];
+}
+
 function mentionsCli(prompt: string, cli: string): boolean {
-  return ["toolrack list", "libCRS mcp", `${cli} list`].some((phrase) => prompt.includes(phrase));
+  return mentionsOf(cli).some((phrase) => prompt.includes(phrase));
 }

@@ -4,11 +4,12 @@ import { basename, dirname, join, resolve } from "node:path";
 import { resolvePath } from "../config/home.ts";
 import type { Environment } from "../config/model.ts";
 import { didYouMean, ToolrackError } from "../errors/index.ts";
+import { LIBCRS } from "../llm/prompts.ts";
 import type { AgentEntry } from "./configuration.ts";
 import { isHttpUrl, VARIABLE_NAME } from "./fields.ts";
 import type { ClusterOptions } from "./kubernetes/cluster.ts";
 import { projectName } from "./names.ts";
-import { type GatewayPlan, INFRA, type Plan, REBUILD_FOLDER } from "./plan.ts";
+import { GATEWAY_SERVICE, type GatewayPlan, INFRA, type Plan, REBUILD_FOLDER } from "./plan.ts";
 
 /** The flags of `toolrack stack`, as typed. */
 export interface StackOptions extends Pick<ClusterOptions, "sourceClaim" | "buildClaim"> {
@@ -142,9 +143,14 @@ function readLlm(
   if (!isHttpUrl(llmUrl) || /[?#@]/.test(llmUrl)) {
     faults.push("--llm-url: must be an http or https address, with no query and no credentials");
   }
-  // Where the stack runs no agent, OSS-CRS does, and its agents have libCRS.
-  const cli = llmCli || (agents.some(({ image }) => image) ? "toolrack" : "libCRS mcp");
+  const cli = llmCli || cliOf(agents.map(({ image }) => image));
   return { url: llmUrl.replace(/(\/v1)?\/*$/, ""), keyEnv: llmKeyEnv, cli };
+}
+
+/** The command for the prompt note. Only the gateway's own image is known to have Toolrack; OSS-CRS's have libCRS. */
+export function cliOf(agentImages: readonly (string | undefined)[]): string {
+  const isGateways = (image = ""): boolean => basename(image).split(/[:@]/)[0] === GATEWAY_SERVICE;
+  return agentImages.every(isGateways) ? "toolrack" : LIBCRS;
 }
 
 /** Which stack the flags mean, without reading its configuration, which may be broken or gone by now. */
