@@ -38,6 +38,7 @@ export const ERROR_CODES = {
   rate_limited: "The key is over its requests per minute, or has too much under way. Nothing was called.",
   gateway_unavailable: "The gateway cannot be reached, is full, or is shutting down. Nothing was called.",
   store_unavailable: "The store cannot be opened, read or written.",
+  budget_exceeded: "The key or its agent has spent its budget for models.",
   provider_unavailable: "The model provider cannot be reached.",
   docker_failed: "Docker or Compose is missing, or could not build, pull or start something.",
   internal: "A fault in Toolrack itself. The log has the details.",

@@ -26,6 +26,8 @@ const PAGE_ROWS: Readonly<RowCounts> = {
   configs: 1000,
   config_names: 1000,
   config_minutes: 1000,
+  spending: 1000,
+  reservations: 1000,
 };
 export const TABLES = Object.keys(PAGE_ROWS) as Table[];
 

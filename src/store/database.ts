@@ -9,6 +9,7 @@ import type { KeyColumns } from "./keys.ts";
 import type { OutputColumns } from "./outputs.ts";
 import type { RateColumns } from "./rates.ts";
 import type { SecretColumns } from "./secrets.ts";
+import type { ReservationColumns, SpendingColumns } from "./spending.ts";
 
 export interface Tables {
   counters: CounterColumns;
@@ -23,6 +24,8 @@ export interface Tables {
   configs: ConfigColumns;
   config_names: ConfigNameColumns;
   config_minutes: TotalsColumns & { owner: string };
+  spending: SpendingColumns;
+  reservations: ReservationColumns;
 }
 
 /** `durable` outlasts a power cut. `quick` outlasts the process, and does not wait for the disk. */

@@ -17,6 +17,7 @@ export interface KeyColumns {
   models: string | null;
   mode: Mode | null;
   rpm_limit: number | null;
+  max_budget: number | null;
   role: "metrics" | null;
   created_at: number;
   expires_at: number | null;
@@ -40,6 +41,8 @@ export interface KeyRecord {
   readonly models?: readonly string[] | undefined;
   readonly mode?: Mode | undefined;
   readonly rpmLimit?: number | undefined;
+  /** In US dollars. */
+  readonly maxBudget?: number | undefined;
   /** Milliseconds since 1970, like `expiresAt`. */
   readonly createdAt?: number | undefined;
   readonly expiresAt?: number | undefined;
@@ -172,7 +175,17 @@ async function checkAlias(
   throw new ToolrackError("conflict", `The alias ${alias} belongs to ${rival.id}. Revoke that key, or choose another.`);
 }
 
-function columnsOf({ role, alias, agent, servers, models, mode, rpmLimit, expiresAt }: KeySettings): ColumnChanges {
+function columnsOf({
+  role,
+  alias,
+  agent,
+  servers,
+  models,
+  mode,
+  rpmLimit,
+  maxBudget,
+  expiresAt,
+}: KeySettings): ColumnChanges {
   return {
     role,
     alias,
@@ -181,6 +194,7 @@ function columnsOf({ role, alias, agent, servers, models, mode, rpmLimit, expire
     models: models && JSON.stringify(models),
     mode,
     rpm_limit: rpmLimit,
+    max_budget: maxBudget,
     expires_at: expiresAt,
   };
 }
@@ -195,6 +209,7 @@ function recordOf(row: KeyColumns): KeyRecord {
     models: row.models ? (JSON.parse(row.models) as string[]) : undefined,
     mode: row.mode ?? undefined,
     rpmLimit: row.rpm_limit ?? undefined,
+    maxBudget: row.max_budget ?? undefined,
     createdAt: row.created_at,
     expiresAt: row.expires_at ?? undefined,
   };

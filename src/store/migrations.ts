@@ -16,6 +16,7 @@ const MIGRATIONS: readonly Migration[] = [
   summarizeAudit,
   createReplicaState,
   addOwners,
+  createSpending,
 ];
 
 export const SCHEMA_VERSION = MIGRATIONS.length;
@@ -241,5 +242,22 @@ async function addOwners(sql: Transaction<Tables>, { int64 }: Engine): Promise<v
     .createTable("config_names")
     .addColumn("name", "text", (column) => column.primaryKey())
     .addColumn("owner", "text", required)
+    .execute();
+}
+
+async function createSpending(sql: Transaction<Tables>, { int64 }: Engine): Promise<void> {
+  await sql.schema.alterTable("keys").addColumn("max_budget", "double precision").execute();
+  await sql.schema
+    .createTable("spending")
+    .addColumn("account", "text", (column) => column.primaryKey())
+    .addColumn("dollars", "double precision", required)
+    .execute();
+  await sql.schema
+    .createTable("reservations")
+    .addColumn("id", "text", required)
+    .addColumn("account", "text", required)
+    .addColumn("dollars", "double precision", required)
+    .addColumn("lapses_at", int64, required)
+    .addPrimaryKeyConstraint("reservations_key", ["id", "account"])
     .execute();
 }

@@ -11,6 +11,7 @@ import { isMigrated, migrate } from "./migrations.ts";
 import { OutputTable } from "./outputs.ts";
 import { RateTable } from "./rates.ts";
 import { SecretTable } from "./secrets.ts";
+import { SpendingTable } from "./spending.ts";
 
 export interface Store {
   /** Whether gateways on other machines may be using it too. */
@@ -23,6 +24,7 @@ export interface Store {
   readonly approvals: ApprovalTable;
   readonly rates: RateTable;
   readonly secrets: SecretTable;
+  readonly spending: SpendingTable;
   /** Calls `listener` each time that another file has taken the store's place, and is open. */
   onReplaced(listener: () => void): void;
   close(): Promise<void>;
@@ -49,6 +51,7 @@ export async function openStore(location: StoreLocation): Promise<Store> {
     approvals: new ApprovalTable(database, configs),
     rates: new RateTable(database),
     secrets: new SecretTable(database),
+    spending: new SpendingTable(database, configs),
     onReplaced: (listener) => open.listeners.push(listener),
     close: () => open.close(),
   };

@@ -7,11 +7,11 @@ import { GenerateRequest, type SettingsRequest } from "./schemas.ts";
 const OURS = Object.keys(GenerateRequest.shape);
 
 /** These only label a key, so ignoring them changes no access. */
-const LABELS = new Set(["metadata", "tags", "key_name", "user_id", "spend", "send_invite_email"]);
+const LABELS = new Set(["metadata", "tags", "key_name", "user_id", "send_invite_email"]);
 /** Values that ask for nothing beyond what every key is. No key but the admin's manages others, as with `llm_api`. */
 const NEUTRAL = new Map<string, readonly unknown[]>([
+  ["spend", [0]],
   ["key_type", ["default", "llm_api"]],
-  ["max_budget", [""]],
   ["rpm_limit_type", ["best_effort_throughput"]],
   ["tpm_limit_type", ["best_effort_throughput"]],
   ["auto_rotate", [false]],
@@ -39,7 +39,7 @@ const MISPLACED = new Map([
 ]);
 /** LiteLLM's limits by kind, each with the nearest thing that does hold. */
 const UNENFORCED: readonly (readonly [RegExp, string])[] = [
-  [/budget/, "Set the budget at the model provider, and bound the key with models, rpm_limit and duration."],
+  [/budget|^spend$/, "Use max_budget, which is the most that the key may ever spend, and raise it to allow more."],
   [/(tpm|_rpm)_limit|^rpm_limit_type$|parallel/, "Use rpm_limit, or set the limit at the model provider."],
   [/^key_type$|routes$/, 'Grant only the servers and models that the key needs; "mode": "plan" stops writes.'],
   [/^(team|organization|project|agent)_id$|^access_group_ids$/, "Give an agent of the config as agent."],
@@ -74,6 +74,7 @@ export function filtersIn(query: Record<string, string>): Record<string, string>
 }
 
 function adviceOn(field: string): string {
+  if (field === "max_budget") return "It belongs at the top of the request.";
   const ofItsKind = UNENFORCED.find(([kind]) => kind.test(field))?.[1];
   if (ofItsKind) return `Leave it out. ${ofItsKind}`;
   const misspelt = didYouMean(field.toLowerCase(), OURS).trim();

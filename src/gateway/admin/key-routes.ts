@@ -3,6 +3,7 @@ import type { Config } from "../../config/model.ts";
 import { didYouMean, ToolrackError } from "../../errors/index.ts";
 import { NO_SERVERS } from "../../policy/grant.ts";
 import type { KeySettings } from "../../store/keys.ts";
+import type { SpendingTable } from "../../store/spending.ts";
 import type { GatewayEnv } from "../context.ts";
 import { adminBody, parseObject } from "../http/body.ts";
 import type { KeyRing } from "../keys/ring.ts";
@@ -21,7 +22,18 @@ import {
 } from "./schemas.ts";
 
 /** LiteLLM's key routes, in its shapes. */
-export function keyRoutes(keys: KeyRing, config: () => Config): Hono<GatewayEnv> {
+export function keyRoutes(keys: KeyRing, config: () => Config, spending: SpendingTable): Hono<GatewayEnv> {
+  const viewsOf = async (some: readonly KeyInfo[]): Promise<KeyView[]> => {
+    const agentOf = ({ source, agent }: KeyInfo): string | undefined => (source === "config" ? agent : undefined);
+    const accountOf = (key: KeyInfo, agent = agentOf(key)): string => (agent ? spending.accountOfAgent(agent) : key.id);
+    const spent = await spending.spentBy(some.map((key) => accountOf(key)));
+    return some.map((key) => ({
+      ...settingsViewOf(key),
+      max_budget: key.maxBudget ?? null,
+      spend: spent.get(accountOf(key)) ?? 0,
+    }));
+  };
+  const viewOf = async (key: KeyInfo): Promise<KeyView | undefined> => (await viewsOf([key]))[0];
   const byAlias = (alias: string): KeyInfo | undefined => {
     const [key, other] = keys.list().filter((key) => key.alias === alias);
     if (!key || !other) return key;
@@ -35,14 +47,14 @@ export function keyRoutes(keys: KeyRing, config: () => Config): Hono<GatewayEnv>
   return new Hono<GatewayEnv>()
     .post("/key/generate", async (c) => {
       const request = parseRequest(GenerateRequest, parseObject(await adminBody(c)));
-      const warnings = review(request, config());
+      const warnings = review(request, config(), true);
       const role = request.role ?? undefined;
       checkRole(role, request);
       const created = await keys.create({ key: request.key ?? undefined, role, ...settingsOf(request) });
       if (!role && created.agent === undefined && !created.servers?.length && !created.models?.length) {
         warnings.push("The key has no agent and no servers, so it has only the servers that allow all keys.");
       }
-      return c.json({ key: created.key, ...viewOf(created), warnings }, 200, { "cache-control": "no-store" });
+      return c.json({ key: created.key, ...(await viewOf(created)), warnings }, 200, { "cache-control": "no-store" });
     })
     .post("/key/update", async (c) => {
       const request = parseRequest(UpdateRequest, parseObject(await adminBody(c)));
@@ -50,7 +62,7 @@ export function keyRoutes(keys: KeyRing, config: () => Config): Hono<GatewayEnv>
       await keys.refresh();
       const { id, role } = byAnyName(request.key) ?? missing("key");
       checkRole(role, request);
-      return c.json({ ...viewOf(await keys.update(id, settingsOf(request))), warnings });
+      return c.json({ ...(await viewOf(await keys.update(id, settingsOf(request)))), warnings });
     })
     .post("/key/delete", async (c) => {
       const request = parseRequest(DeleteRequest, parseObject(await adminBody(c)));
@@ -70,7 +82,7 @@ export function keyRoutes(keys: KeyRing, config: () => Config): Hono<GatewayEnv>
       const { key } = parseRequest(InfoQuery, c.req.query());
       await keys.refresh();
       const info = byAnyName(key) ?? missing("key");
-      return c.json({ key: info.id, info: viewOf(info) });
+      return c.json({ key: info.id, info: await viewOf(info) });
     })
     .get("/key/list", async (c) => {
       const { page, size, key_alias, agent, return_full_object } = parseRequest(ListQuery, filtersIn(c.req.query()));
@@ -78,8 +90,9 @@ export function keyRoutes(keys: KeyRing, config: () => Config): Hono<GatewayEnv>
       const all = keys
         .list()
         .filter((key) => (!key_alias || key.alias === key_alias) && (!agent || key.agent === agent));
+      const shown = all.slice((page - 1) * size, page * size);
       return c.json({
-        keys: all.slice((page - 1) * size, page * size).map((key) => (return_full_object ? viewOf(key) : key.id)),
+        keys: return_full_object ? await viewsOf(shown) : shown.map(({ id }) => id),
         total_count: all.length,
         current_page: page,
         total_pages: Math.ceil(all.length / size),
@@ -93,7 +106,7 @@ function missing(place: string): never {
 }
 
 /** An unknown server is only a warning: it may come later. An unknown agent is an error, as it sets the grant. */
-function review(request: SettingsRequest, { agents, servers }: Config): string[] {
+function review(request: SettingsRequest, { agents, servers }: Config, isNew = false): string[] {
   refuseForeignFields(request);
   const { agent, models } = request;
   if (agent && !agents.has(agent)) {
@@ -105,6 +118,9 @@ function review(request: SettingsRequest, { agents, servers }: Config): string[]
   if (models?.length === 0) warnings.push('An empty list of models grants none. For all of them, give ["*"].');
   else if (models && agent && !agents.get(agent)?.models?.length) {
     warnings.push(`Agent ${agent} has no models, so the key has none. List them in agents.${agent}.models.`);
+  }
+  if (typeof request.max_budget === "number" && isNew && !agent && !models) {
+    warnings.push('The key has a budget and no models. To grant all of them, give "models": ["*"].');
   }
   return warnings;
 }
@@ -122,7 +138,7 @@ function checkRole(role: KeyInfo["role"], request: SettingsRequest): void {
 }
 
 function settingsOf(request: SettingsRequest): KeySettings {
-  const { key_alias, agent, models, mode, rpm_limit, duration, object_permission } = request;
+  const { key_alias, agent, models, mode, rpm_limit, max_budget, duration, object_permission } = request;
   const length = duration ? parseDuration(duration) : undefined;
   return {
     alias: key_alias,
@@ -130,12 +146,13 @@ function settingsOf(request: SettingsRequest): KeySettings {
     mode,
     models: models && modelGlobsOf(models),
     rpmLimit: rpm_limit,
+    maxBudget: max_budget === "" ? null : max_budget,
     servers: object_permission === null ? null : object_permission?.mcp_servers,
     ...(duration !== undefined && { expiresAt: length === undefined ? null : Date.now() + length }),
   };
 }
 
-function viewOf(key: KeyInfo): KeyView {
+function settingsViewOf(key: KeyInfo): Omit<KeyView, "max_budget" | "spend"> {
   const iso = (time: number | undefined): string | null => (time === undefined ? null : new Date(time).toISOString());
   return {
     token: key.id,

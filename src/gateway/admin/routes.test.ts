@@ -61,11 +61,14 @@ it.each([
   [{ object_permission: { mcp_tool_permissions: { files: ["read"] } } }, "in an agent"],
   [{ mcp_servers: ["files"] }, "inside object_permission"],
   [{ blocked: true }, "revoke it"],
-  [{ key: "sk-of-oss-crs", max_budget: 10 }, "max_budget, so nothing was saved. Leave it out. Set the budget at"],
-  [{ max_budget: 0 }, "Set the budget"],
-  [{ soft_budget: 1 }, "Set the budget"],
-  [{ budget_id: "b" }, "Set the budget"],
-  [{ model_max_budget: { m: 1 } }, "Set the budget"],
+  [{ max_budget: -1 }, "max_budget"],
+  [{ max_budget: "ten" }, "US dollars"],
+  [{ metadata: { max_budget: 1 } }, "at the top"],
+  [{ spend: 3 }, "Use max_budget"],
+  [{ budget_duration: "1d" }, "Use max_budget"],
+  [{ soft_budget: 1 }, "Use max_budget"],
+  [{ budget_id: "b" }, "Use max_budget"],
+  [{ model_max_budget: { m: 1 } }, "Use max_budget"],
   [{ tpm_limit: 5 }, "Use rpm_limit"],
   [{ model_rpm_limit: { m: 1 } }, "Use rpm_limit"],
   [{ max_parallel_requests: 1 }, "Use rpm_limit"],
@@ -99,7 +102,7 @@ it.each([
 it("refuses a limit in an update, and changes nothing", async () => {
   const { send, keys } = await open();
   const { key } = await keys.create();
-  expect((await send("/key/update", { key, mode: "plan", max_budget: 1 })).status).toBe(400);
+  expect((await send("/key/update", { key, mode: "plan", tpm_limit: 1 })).status).toBe(400);
   expect(keys.find(key).mode).toBeUndefined();
 });
 

@@ -23,7 +23,7 @@ export interface AdminDependencies {
 export function adminRoutes(dependencies: AdminDependencies): Hono<GatewayEnv> {
   const { keys, audit, store, config } = dependencies;
   return new Hono<GatewayEnv>()
-    .route("/", keyRoutes(keys, config))
+    .route("/", keyRoutes(keys, config, store.spending))
     .route("/", approvalRoutes(dependencies))
     .get("/admin/audit", async (c) => {
       const query = parseRequest(AuditQuery, c.req.query());

@@ -39,6 +39,10 @@ const settings = {
     .nullish()
     .describe("How long the key lasts from now, such as 30m or 7d"),
   rpm_limit: z.int32().min(1).nullish().describe("Requests per minute"),
+  max_budget: z
+    .union([z.number().min(0), z.literal("")], "must be a number of US dollars, 0 or more")
+    .nullish()
+    .describe("US dollars that the key may spend on models, in all"),
   object_permission: z.looseObject({ mcp_servers: z.array(name).max(10_000).nullish() }).nullish(),
   models: z.array(name).max(1000).nullish().describe("Globs over the names of models. An empty list is none"),
   agent: name.nullish().describe("An agent of the config, whose tools and models the key gets"),
@@ -105,6 +109,8 @@ export const KeyView = z.object({
   object_permission: z.object({ mcp_servers: z.array(z.string()).readonly() }).nullable(),
   models: z.array(z.string()).readonly().nullable(),
   rpm_limit: z.int().nullable(),
+  max_budget: z.number().nullable().describe("For a key from the config, its agent's"),
+  spend: z.number().describe("US dollars spent on models. For a key from the config, by all its agent's keys"),
   expires: z.iso.datetime().nullable(),
   expired: z.boolean(),
   created_at: z.iso.datetime().nullable(),

@@ -37,6 +37,7 @@ const STATUS: Partial<Record<ErrorCode, number>> = {
   ambiguous_tool: 400,
   unknown_agent: 400,
   unauthorized: 401,
+  budget_exceeded: 402,
   forbidden: 403,
   not_granted: 403,
   plan_mode: 403,
