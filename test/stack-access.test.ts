@@ -204,7 +204,7 @@ describe("a restriction that would not hold", () => {
 
   it("is not seen in a field that starts with x-", async () => {
     const cwd = stack({ agent: { "x-owner": "security" }, server: { "x-notes": ["slow"] } });
-    expect((await loadStack({ cwd })).warnings).toEqual([]);
+    expect((await loadStack({ cwd, llmUrl: "https://llm.example" })).warnings).toEqual([]);
   });
 });
 

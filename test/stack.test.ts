@@ -8,6 +8,8 @@ import { parse } from "yaml";
 import { Globs } from "../src/config/glob.ts";
 import { loadConfig } from "../src/config/load.ts";
 import { VERSION } from "../src/config/package.ts";
+import { fitToEngine } from "../src/stack/docker/engine.ts";
+import { pushedAs } from "../src/stack/images.ts";
 import { loadStack } from "../src/stack/load.ts";
 import { projectName } from "../src/stack/names.ts";
 import { RENDERERS } from "../src/stack/render/index.ts";
@@ -98,12 +100,40 @@ describe("checking", () => {
     ]);
   });
 
-  it("accepts OSS-CRS's own fields, without a warning", async () => {
+  it("accepts OSS-CRS's own fields, and warns only that internal mode has no upstream", async () => {
     const agent = { source: { local_path: "." }, additional_env: null, llm_budget: 10 };
     const { warnings } = await loadStack({
       cwd: stack({ agent, top: { run_env: "local", docker_registry: "local" } }),
     });
-    expect(warnings).toEqual([]);
+    expect(warnings).toEqual([expect.stringMatching(/compose.yaml.* llm_config.litellm.mode: .*no models.*--llm-url/)]);
+    expect((await loadStack({ cwd: stack(), llmUrl: "https://llm.example" })).warnings).toEqual([]);
+  });
+
+  it("skips a commented-out registry file, and only warns of a faulty one, until an agent uses it", async () => {
+    const files = {
+      "registry/mcp/old.yaml": "# name: old\n",
+      "registry/mcp/draft.yaml": "name: draft\nimage: d\n",
+      "registry/mcp/torn.yaml": "name: [torn",
+    };
+    const load = (...mcp_servers) => loadStack({ cwd: stack({ files, agent: { mcp_servers } }), format: "litellm" });
+    expect((await load("grep")).warnings).toEqual([
+      expect.stringMatching(/draft.yaml.* url: is missing.*no agent uses/),
+      expect.stringMatching(/torn.yaml.*no agent uses/s),
+    ]);
+    await expect(load("old")).rejects.toThrow(/^\S+old.yaml {2}is empty or commented out; restore it.*$/);
+    await expect(load("draft")).rejects.toThrow(/draft.yaml.* url: is missing/);
+    await expect(load("other")).rejects.toThrow(/unknown server other.*torn.yaml/s);
+  });
+
+  it("sends a stack's file that is given as a config to stack check", async () => {
+    const { code, stderr } = await runCli(["check", "-c", "compose.yaml"], { cwd: stack() });
+    expect(stderr).toMatch(/is a stack's configuration.*toolrack stack check --file \S+compose.yaml/);
+    expect(code).toBe(2);
+  });
+
+  it("pushes to a registry whose owner is written with capitals", async () => {
+    const plan = await loadStack({ cwd: stack({ top: { docker_registry: "registry.example/Team" } }) });
+    expect(pushedAs(plan, "a:1")).toBe("registry.example/team/a:1");
   });
 
   it("refuses a server that needs build output in a source-only run", async () => {
@@ -283,6 +313,49 @@ describe("rendering", () => {
     for (const key of [...config.agentKeys.values(), text("admin.key").trim(), "model-secret"]) {
       expect(text("compose.yaml") + text("gateway.yaml")).not.toContain(key);
     }
+  });
+
+  it("gives a registry's server 300 s and either transport, and answers to OSS-CRS's host name", async () => {
+    const cwd = stack({ server: { transport: undefined }, agent: { image: "agent" } });
+    const { plan, yaml } = await render(cwd);
+    const config = await loadConfig({ config: join(plan.out, "gateway.yaml") });
+    expect(config.servers.get("bug_finder_grep")).toMatchObject({ timeoutSeconds: 300, transportNamed: false });
+    expect(config.gateway.allowedHosts).toEqual(["litellm.oss-crs"]);
+    expect(yaml().services["toolrack-gateway"].networks["demo-bug-finder-network"].aliases).toEqual([
+      "litellm.oss-crs",
+    ]);
+    expect((await loadStack({ cwd, format: "litellm" })).warnings.join()).toContain("write transport: sse");
+  });
+
+  it("leaves the references in additional_env to Compose, and writes no value of the shell's", async () => {
+    const additional_env = {
+      TOKEN: "${TOKEN}",
+      ROUNDS: "${ROUNDS:-${N:-3}}",
+      PRICE: "$$x",
+      GONE: "${GONE}",
+      FEE: "$5",
+    };
+    const cwd = stack({ agent: { image: "agent", additional_env } });
+    const env = { TOKEN: "shell-secret" };
+    const { plan, yaml } = await render(cwd, { env, llmUrl: "https://llm.example" });
+    expect(yaml().services["bug-finder"].environment).toMatchObject({ ...additional_env, FEE: "$$5" });
+    expect(plan.warnings).toEqual([expect.stringMatching(/additional_env.GONE: lacks GONE, which is not set/)]);
+    expect(plan.agents[0].container.environment).toMatchObject({ TOKEN: "", ROUNDS: "3", PRICE: "$x", FEE: "$5" });
+    expect((await loadStack({ cwd, env, format: "kubernetes" })).warnings.join()).toContain("does not get TOKEN");
+    const given = (A) => loadStack({ cwd: stack({ agent: { image: "agent", additional_env: { A } } }), env });
+    await expect(given("${TOKEN")).rejects.toThrow(/additional_env.A: has a \$\{ that names no variable/);
+    await expect(given("${GONE:?}")).rejects.toThrow(/additional_env.A: needs GONE/);
+  });
+
+  it.each([
+    [true, { cpus: 4 }, /cpuset: .*the time of that many CPUs/],
+    [false, { cpuset: "2-7" }, /cpuset: .*CPUs are not limited/],
+  ])("fits the limits to an engine with no cpusets, where having quotas is %s", async (CpuCfsQuota, limit, warning) => {
+    const abilities = { CPUSet: false, CpuCfsQuota, MemoryLimit: true, NCPU: 4 };
+    const plan = fitToEngine(await loadStack({ cwd: stack() }), abilities);
+    const { cpus, cpuset } = parse(RENDERERS.compose(plan).files["compose.yaml"]).services["mcp-bug-finder-grep"];
+    expect({ cpus, cpuset }).toEqual(limit);
+    expect(plan.warnings.at(-1)).toMatch(warning);
   });
 
   it("gives the same files and keys again, for the owner only", async () => {

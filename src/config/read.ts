@@ -6,6 +6,7 @@ import {
   type Finding,
   fieldName,
   findingLines,
+  isFields,
   nearestPosition,
   type Path,
   type Position,
@@ -36,6 +37,13 @@ export async function readConfigFile(path: string): Promise<string> {
 /** A document in any dialect becomes valid input in our own format, or an error that lists every fault. */
 export async function readDocument(document: Document, context: Context): Promise<Reading> {
   const { diagnostics, file = "config" } = context;
+  if (isFields(document.data) && "oss_crs_infra" in document.data) {
+    const way = `Run toolrack stack check --file ${file}`;
+    throw new ToolrackError(
+      "config_invalid",
+      `${file}  is a stack's configuration, and not a config of servers. ${way}`,
+    );
+  }
   const { input, literal, spelled, origin } = await translate(document.data, context);
   for (const fault of schemaFaults(input)) diagnostics.invalid(fault);
   if (diagnostics.faults.length === 0) reviewOverrides(input as ConfigInput, diagnostics);

@@ -1,6 +1,7 @@
 import { VERSION } from "../config/package.ts";
 import { toolGlobsFor } from "./access.ts";
 import type { AgentEntry, Configuration } from "./configuration.ts";
+import { templatesIn, withDefaults } from "./interpolation.ts";
 import { networkName, sidecarAlias, sidecarService, toolsNetworkName } from "./names.ts";
 import {
   AGENT_KEY_PATH,
@@ -77,11 +78,13 @@ function planAgent(entry: AgentEntry, sidecars: readonly Sidecar[], settings: Se
       (settings.named.builds.includes(name) || own.some(({ server }) => server.requiresBuildArtifacts)),
   };
   const mounts = planMounts(name, needs, settings).map((mount) => ({ ...mount, readOnly: true }));
+  const fixed = { OSS_CRS_NAME: name, ...AGENT_VARIABLES };
+  const given = Object.entries(entry.environment).filter(([variable]) => !Object.hasOwn(fixed, variable));
+  const templates = templatesIn(Object.fromEntries(given));
   const environment = {
     ...runModuleVariables(entry, mounts),
-    ...entry.environment,
-    OSS_CRS_NAME: name,
-    ...AGENT_VARIABLES,
+    ...Object.fromEntries(given.map(([variable, value]) => [variable, withDefaults(value)])),
+    ...fixed,
   };
   const network = networkName(settings.name, name);
   return {
@@ -91,7 +94,9 @@ function planAgent(entry: AgentEntry, sidecars: readonly Sidecar[], settings: Se
     budget,
     resources: resourcesOf(entry, settings),
     grants: own.map(({ alias }) => alias),
-    container: image ? { service: name, image, entrypoint, command, user, network, environment, mounts } : undefined,
+    container: image
+      ? { service: name, image, entrypoint, command, user, network, environment, templates, mounts }
+      : undefined,
   };
 }
 

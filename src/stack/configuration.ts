@@ -41,7 +41,7 @@ const LITELLM_MODES = {
 
 export interface AgentEntry
   extends Omit<Agent, "grants" | "container">,
-    Omit<AgentContainer, "service" | "image" | "network" | "mounts"> {
+    Omit<AgentContainer, "service" | "image" | "network" | "mounts" | "templates"> {
   readonly servers: readonly string[];
   /** Globs over `server:tool`, with the registry's names for servers. */
   readonly tools: readonly string[];

@@ -4,9 +4,10 @@ import { didYouMean, ToolrackError } from "../errors/index.ts";
 import { AGENT_VARIABLES, buildPlan } from "./build-plan.ts";
 import { type AgentEntry, readConfiguration } from "./configuration.ts";
 import { exposure, reviewBuildContexts } from "./guarded.ts";
+import { reviewReferences } from "./interpolation.ts";
 import { reviewModels } from "./models.ts";
 import { LONGEST_DNS_LABEL, sidecarAlias, sidecarService } from "./names.ts";
-import { GATEWAY_SERVICE, type Mount, type Plan } from "./plan.ts";
+import { DOCKER_HOST_NAME, GATEWAY_SERVICE, type Mount, type Plan } from "./plan.ts";
 import { type Registry, readRegistry } from "./registry.ts";
 import { findStackFile, readSettings, type StackOptions } from "./settings.ts";
 import { SourceFile } from "./source-file.ts";
@@ -32,7 +33,7 @@ export async function loadStack(options: StackOptions = {}, mounts: MountCheck =
 
   reviewServerLists(file, agents, registry);
   reviewNames(file, agents);
-  reviewVariables(file, agents);
+  reviewVariables(file, agents, options);
   reviewMounts(file, agents, plan, settings.sourceOnly, mounts);
   if (options.format !== "litellm") flagFaults.push(...reviewBuildContexts(plan));
   const faults = [...file.faults, ...registry.faults, ...models.faults, ...flagFaults];
@@ -40,7 +41,13 @@ export async function loadStack(options: StackOptions = {}, mounts: MountCheck =
 
   const warnings = [...file.warnings, ...registry.warnings];
   if (LOOPBACK_URL.test(settings.llm?.url ?? "")) {
-    warnings.push("--llm-url: loopback is the gateway's own container; this machine is host.docker.internal");
+    warnings.push(
+      `--llm-url: loopback is the gateway's own container. This machine is ${DOCKER_HOST_NAME}, and on Linux the upstream must listen beyond loopback`,
+    );
+  }
+  for (const { name, url, transportNamed } of options.format === "litellm" ? plan.servers : []) {
+    if (transportNamed || !/\/sse\/?$/.test(new URL(url).pathname)) continue;
+    warnings.push(`${name}.transport: is not given, so LiteLLM takes http; for an SSE server write transport: sse`);
   }
   return { ...plan, warnings };
 }
@@ -98,8 +105,14 @@ function reviewNames(file: SourceFile, agents: readonly AgentEntry[]): void {
   }
 }
 
-function reviewVariables(file: SourceFile, agents: readonly AgentEntry[]): void {
-  for (const { name, environment } of agents.filter(({ image }) => image)) {
+function reviewVariables(
+  file: SourceFile,
+  agents: readonly AgentEntry[],
+  { env = process.env, format }: StackOptions,
+): void {
+  for (const agent of agents.filter(({ image }) => image)) {
+    const { name, environment } = agent;
+    reviewReferences(file, agent, env, format === "kubernetes");
     for (const variable of ["OSS_CRS_NAME", ...Object.keys(AGENT_VARIABLES)]) {
       if (variable in environment) file.fault([name, "additional_env", variable], "is set by the stack; remove it");
     }

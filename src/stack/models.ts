@@ -33,9 +33,13 @@ export async function reviewModels(
   }
   if (!forLitellm && options.llmUrl === undefined) {
     // With no model routes nothing can be spent, so no budget or list of models can be passed.
-    for (const path of [configPath, ["llm_config", "litellm", "external"]]) {
-      if (path && file.at(path)) file.warn(path, "gives the agents no models; name the upstream with --llm-url");
-    }
+    const path =
+      configPath ??
+      [
+        ["llm_config", "litellm", "external"],
+        ["llm_config", "litellm", "mode"],
+      ].find((one) => file.at(one));
+    if (path) file.warn(path, "gives the agents no models; name the upstream with --llm-url");
     return { agents, faults: [] };
   }
   for (const { name, budget, models } of agents) {

@@ -3,6 +3,9 @@ import type { Mode } from "../config/model.ts";
 
 export const GATEWAY_SERVICE = "toolrack-gateway";
 export const GATEWAY_PORT = 4000;
+/** What OSS-CRS calls its gateway, and some agents' images with it. */
+export const GATEWAY_ALIAS = "litellm.oss-crs";
+export const DOCKER_HOST_NAME = "host.docker.internal";
 export const INFRA = "oss_crs_infra";
 
 export interface Resources {
@@ -24,6 +27,8 @@ export interface Server {
   /** With the registry's own host name. */
   readonly url: string;
   readonly transport: "http" | "sse";
+  /** Where the entry names none, the gateway tries the other too. */
+  readonly transportNamed: boolean;
   readonly command?: readonly string[] | undefined;
   readonly requiresSource: boolean;
   readonly requiresBuildArtifacts: boolean;
@@ -72,6 +77,8 @@ export interface AgentContainer {
   /** Only the gateway shares it. */
   readonly network: string;
   readonly environment: Readonly<Record<string, string>>;
+  /** Values that Compose fills in from its own environment. `environment` has them with their defaults. */
+  readonly templates: Readonly<Record<string, string>>;
   /** All read-only. */
   readonly mounts: readonly Mount[];
 }
@@ -124,6 +131,8 @@ export interface Plan {
   /** Each server that some agent uses, once. */
   readonly servers: readonly Server[];
   readonly sidecars: readonly Sidecar[];
+  /** The CPUs' worth of time that stands in for a cpuset, on an engine that has no cpusets. */
+  readonly cpuQuota?: ((cpuset: string) => number) | undefined;
   /** A finished line each. */
   readonly warnings: readonly string[];
 }
@@ -132,6 +141,12 @@ export interface Plan {
 export function mountsOf({ sidecars, agents }: Pick<Plan, "sidecars" | "agents">): (Mount & { agent: string })[] {
   const owners = [...sidecars, ...agents.map(({ name, container }) => ({ agent: name, mounts: container?.mounts }))];
   return owners.flatMap(({ agent, mounts = [] }) => mounts.map((mount) => ({ ...mount, agent })));
+}
+
+/** The networks that a sidecar has its alias on, or that an agent runs on. */
+export function networksOf({ sidecars, agents }: Plan): string[] {
+  const members = [...sidecars, ...agents.flatMap(({ container }) => container ?? [])];
+  return [...new Set(members.map(({ network }) => network))];
 }
 
 /** Files within the output folder. The gateway sees its own under `GATEWAY_FOLDER`, by the same names. */

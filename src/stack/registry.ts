@@ -33,45 +33,57 @@ export interface Registry {
   readonly warnings: readonly string[];
 }
 
-/** Checks every entry. A Dockerfile has to exist only for the servers that are `used`. */
+/** Checks every entry. The faults of one that is not `used` stop nothing, unless it may be a used one that is missing. */
 export async function readRegistry(folder: string, used: ReadonlySet<string>, env: Environment): Promise<Registry> {
   const listed = await readdir(folder).catch(() => undefined);
   const servers = new Map<string, Server | undefined>();
   const origins = new Map<string, string>();
   const faults: string[] = [];
+  const unusedFaults: string[] = [];
   const warnings: string[] = [];
+  const blanks = new Map<string, string>();
   for (const fileName of (listed ?? []).filter((name) => /^[^.].*\.ya?ml$/i.test(name)).sort()) {
     const file = await openOrExplain(join(folder, fileName));
     const written = typeof file === "string" ? undefined : file.at(["name"]);
     const name = typeof written === "string" ? written : fileName.replace(/\.\w+$/, "");
+    const found = used.has(name) ? faults : unusedFaults;
     if (typeof file === "string") {
-      faults.push(file);
+      found.push(file);
       if (!servers.has(name)) servers.set(name, undefined);
-      continue;
+    } else if (!file.at([])) blanks.set(name, file.path);
+    else {
+      if (origins.has(name)) file.fault(["name"], `${origins.get(name)} also defines ${name}; rename one`);
+      origins.set(name, fileName);
+      servers.set(name, await readServer(file, env));
+      found.push(...file.faults);
+      warnings.push(...file.warnings);
     }
-    if (origins.has(name)) file.fault(["name"], `${origins.get(name)} also defines ${name}; rename one`);
-    origins.set(name, fileName);
-    servers.set(name, await readServer(file, used.has(name), env));
-    faults.push(...file.faults);
-    warnings.push(...file.warnings);
   }
+  for (const [name, path] of blanks) {
+    if (!used.has(name) || servers.has(name)) continue;
+    faults.push(`${path}  is empty or commented out; restore it, or take ${name} out of mcp_servers`);
+    servers.set(name, undefined);
+  }
+  if ([...used].some((name) => !servers.has(name))) faults.push(...unusedFaults);
+  else warnings.push(...unusedFaults.map((fault) => `${fault} (no agent uses this entry)`));
   return { folder, exists: listed !== undefined, servers, faults, warnings };
 }
 
-async function readServer(file: SourceFile, isUsed: boolean, env: Environment): Promise<Server | undefined> {
+async function readServer(file: SourceFile, env: Environment): Promise<Server | undefined> {
   const { name, image, url, ...entry } = file.fields([], ENTRY);
   file.refuseBlank(["include_tools"]);
   for (const field of ["include_tools", "exclude_tools"] as const) {
     reviewToolNames(file, field, entry[field] ?? [], name ?? "server");
   }
   const origin =
-    image && (isDockerfilePath(image) ? await built(file, image, name ?? "server", isUsed, env) : pulled(file, image));
+    image && (isDockerfilePath(image) ? await built(file, image, name ?? "server", env) : pulled(file, image));
   if (!name || !origin || !url) return undefined;
   return {
     name,
     ...origin,
     url,
     transport: entry.transport === "sse" ? "sse" : "http",
+    transportNamed: entry.transport !== undefined,
     command: entry.command,
     requiresSource: entry.requires_source ?? false,
     requiresBuildArtifacts: entry.requires_build_artifacts ?? false,
@@ -95,13 +107,7 @@ function pulled(file: SourceFile, image: string): Origin {
   return { image };
 }
 
-async function built(
-  file: SourceFile,
-  written: string,
-  name: string,
-  isUsed: boolean,
-  env: Environment,
-): Promise<Origin> {
+async function built(file: SourceFile, written: string, name: string, env: Environment): Promise<Origin> {
   const path = resolvePath(written, dirname(file.path), env);
   const dockerfile = await realpath(path).catch(() => path);
   const found = await stat(dockerfile).catch(() => undefined);
@@ -109,8 +115,7 @@ async function built(
     const problem = found
       ? `${path} is a directory; name the Dockerfile in it`
       : `the Dockerfile ${path} does not exist`;
-    if (isUsed) file.fault(["image"], problem);
-    else file.warn(["image"], problem);
+    file.fault(["image"], problem);
   }
   if (/^_|___|_$/.test(name)) {
     file.fault(

@@ -1,10 +1,11 @@
 import { ToolrackError } from "../../errors/index.ts";
 import { requireEngine } from "../../stack/docker/client.ts";
-import { planPush, prepareImages } from "../../stack/docker/prepare.ts";
+import { abilitiesOfEngine, fitToEngine } from "../../stack/docker/engine.ts";
+import { type ImageOptions, planPush, prepareImages } from "../../stack/docker/prepare.ts";
 import { isInOrder, type ServiceStatus, stackStatus } from "../../stack/docker/status.ts";
 import { startStack } from "../../stack/docker/up.ts";
 import type { ClusterOptions } from "../../stack/kubernetes/cluster.ts";
-import { loadStack, type MountCheck } from "../../stack/load.ts";
+import { loadStack } from "../../stack/load.ts";
 import type { Plan } from "../../stack/plan.ts";
 import { type Format, MOUNT_CHECKS, RENDERERS } from "../../stack/render/index.ts";
 import type { StackOptions } from "../../stack/settings.ts";
@@ -17,22 +18,18 @@ export interface StackFlags extends StackOptions {
 }
 
 /** The checked plan, with its warnings told. */
-async function planFrom(flags: StackOptions, mounts?: MountCheck): Promise<Plan> {
-  const plan = await loadStack(flags, mounts);
+async function planFrom(flags: StackOptions): Promise<Plan> {
+  const plan = await loadStack(flags);
   warn(plan.warnings);
   return plan;
 }
 
-/** Checks the plan and its mounts, then writes it. */
-async function renderFrom(
-  flags: StackOptions & ClusterOptions,
-  format: Format,
-  mounts: MountCheck,
-): Promise<{ plan: Plan; written: string[] }> {
-  const plan = await planFrom(flags, mounts);
+/** Tells the warnings, and returns the paths that it wrote. */
+function write(plan: Plan, flags: StackOptions & ClusterOptions, format: Format): Promise<string[]> {
+  warn(plan.warnings);
   const rendering = RENDERERS[format](plan, flags);
   warn(rendering.warnings);
-  return { plan, written: await writeRendering(plan, rendering) };
+  return writeRendering(plan, rendering);
 }
 
 export async function checkStack(flags: StackFlags): Promise<void> {
@@ -45,11 +42,11 @@ export async function checkStack(flags: StackFlags): Promise<void> {
   print(table([["AGENT", "GATEWAY NAME", "TRANSPORT", "IMAGE"], ...rows]));
 }
 
-export async function prepare(flags: StackFlags & { readonly push?: boolean }): Promise<void> {
+export async function prepare(flags: StackFlags & ImageOptions & { readonly push?: boolean }): Promise<void> {
   const plan = await planFrom(flags);
   const push = flags.push ? planPush(plan, tell) : undefined;
   await requireEngine();
-  const failed = await prepareImages(plan, flags.baseImage, tell);
+  const failed = await prepareImages(plan, flags, tell);
   // After a failed build, the tag may still name an older image.
   if (push && failed.length === 0) failed.push(...(await push()));
   if (failed.length === 0) return print(`The images of ${plan.name} are ready.`);
@@ -72,13 +69,15 @@ export async function render(flags: StackFlags & ClusterOptions & { readonly for
   if (stray && flags.format !== "kubernetes") {
     throw new ToolrackError("usage", `${stray} goes with --format kubernetes. Nothing was written.`);
   }
-  const { written } = await renderFrom(flags, flags.format, MOUNT_CHECKS[flags.format]);
+  const written = await write(await loadStack(flags, MOUNT_CHECKS[flags.format]), flags, flags.format);
   print(visible(written.join("\n")));
 }
 
 export async function up(flags: StackFlags & { readonly timeout: number }): Promise<void> {
-  const { plan } = await renderFrom(flags, "compose", "run");
+  const checked = await loadStack(flags, "run");
   await requireEngine();
+  const plan = fitToEngine(checked, await abilitiesOfEngine());
+  await write(plan, flags, "compose");
   const { tools, agents, failures } = await startStack(plan, flags.timeout, tell);
   print(
     table([
@@ -95,7 +94,8 @@ export async function up(flags: StackFlags & { readonly timeout: number }): Prom
 }
 
 export async function showStack(flags: StackFlags & { readonly json?: boolean }): Promise<void> {
-  const plan = await planFrom(flags);
+  // The warnings would be about this command's flags, and not those that the stack runs with.
+  const plan = await loadStack(flags);
   await requireEngine();
   const services = await stackStatus(plan);
   if (!services.every(isInOrder)) process.exitCode = 2;

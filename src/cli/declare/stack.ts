@@ -11,6 +11,7 @@ export function declareStackCommands(program: Command): void {
   );
   subcommand("prepare", "build or pull each image")
     .option("--push", "also push the built ones to docker_registry")
+    .option("--platform <os/arch>", "what the images are for, such as linux/amd64 (default: the engine's own)")
     .action(async (flags) => (await import("../commands/stack.ts")).prepare(flags));
   subcommand("render", "write the stack's files, without Docker")
     .addOption(
@@ -47,7 +48,7 @@ function withStackFlags(command: Command): Command {
     .option("--registry <dir>", "the server definitions (default: registry/mcp beside the file)")
     .option("--name <name>", "the stack's name (default: that of the file's folder)")
     .option("--out <dir>", "where rendered files and keys go (default: .toolrack-stack beside the file)")
-    .option("--target-source <dir>", "the source that sidecars read")
+    .option("--target-source <dir>", "the source that agents and sidecars read")
     .option("--build-out <agent=dir>", "an agent's build output; repeatable", repeated)
     .option("--rebuild-out <dir>", "the shared folder for rebuilds (default: rebuild-out in --out)")
     .option("--source-only", "the run has no build output")

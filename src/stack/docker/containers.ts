@@ -28,7 +28,7 @@ interface Inspected {
 
 const LOG_LINES = 15;
 const CRASH_LOOP_RESTARTS = 3;
-const PROJECT_LABEL = "com.docker.compose.project";
+export const PROJECT_LABEL = "com.docker.compose.project";
 const ONE_OFF_LABEL = "com.docker.compose.oneoff";
 const OWNER_LABEL = "toolrack.stack-file";
 

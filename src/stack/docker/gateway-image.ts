@@ -19,7 +19,11 @@ const NEVER_LOADED = /^node_modules$|\.d\.[cm]?ts$|\.[cm]?[jt]s\.map$/;
 const CACHES = /^(\.tsbuildinfo|compiled)$/;
 
 /** Builds from the files of this very installation, so the gateway is the version that rendered its config. */
-export async function buildGatewayImage(tag: string, baseImage = DEFAULT_BASE_IMAGE): Promise<boolean> {
+export async function buildGatewayImage(
+  tag: string,
+  baseImage = DEFAULT_BASE_IMAGE,
+  buildFlags: readonly string[] = [],
+): Promise<boolean> {
   const context = await mkdtemp(join(tmpdir(), "toolrack-image-"));
   try {
     const copy = (place: string, source: string, leftOut: RegExp): Promise<void> => {
@@ -29,7 +33,7 @@ export async function buildGatewayImage(tag: string, baseImage = DEFAULT_BASE_IM
     for (const name of ["package.json", "dist", "schema"]) await copy(name, join(ROOT, name), CACHES);
     for (const [place, source] of productionTree(ROOT)) await copy(place, source, NEVER_LOADED);
     await writeFile(join(context, "Dockerfile"), DOCKERFILE);
-    const flags = ["--force-rm", "--build-arg", `BASE_IMAGE=${baseImage}`, "-t", tag];
+    const flags = ["--force-rm", "--build-arg", `BASE_IMAGE=${baseImage}`, ...buildFlags, "-t", tag];
     return (await attempt(["docker", "build", ...flags, context], "progress")).ok;
   } finally {
     await rm(context, { recursive: true, force: true });

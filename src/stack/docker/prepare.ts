@@ -1,7 +1,7 @@
 import { ToolrackError } from "../../errors/index.ts";
 import { builtImages, pushedAs } from "../images.ts";
 import type { Plan, Server } from "../plan.ts";
-import { attempt, type Command, hasImage } from "./client.ts";
+import { attempt, type Command, docker, hasImage } from "./client.ts";
 import { buildGatewayImage } from "./gateway-image.ts";
 
 interface Step {
@@ -9,20 +9,28 @@ interface Step {
   run(): Promise<boolean>;
 }
 
-function buildCommand(image: string, build: NonNullable<Server["build"]>, baseImage?: string): Command {
-  const base = baseImage === undefined ? [] : ["--build-arg", `BASE_IMAGE=${baseImage}`];
-  return ["docker", "build", "-f", build.dockerfile, "-t", image, ...base, build.context];
+export interface ImageOptions {
+  readonly baseImage?: string;
+  /** Such as `linux/arm64`. Without it, the engine's own. */
+  readonly platform?: string;
+}
+
+function buildCommand(image: string, build: NonNullable<Server["build"]>, flags: readonly string[]): Command {
+  return ["docker", "build", "-f", build.dockerfile, "-t", image, ...flags, build.context];
 }
 
 /** Builds or pulls every image, going on past a failure. Returns the titles of the steps that failed. */
 export async function prepareImages(
   plan: Plan,
-  baseImage: string | undefined,
+  { baseImage, platform }: ImageOptions,
   tell: (line: string) => void,
 ): Promise<string[]> {
+  const base = baseImage === undefined ? [] : ["--build-arg", `BASE_IMAGE=${baseImage}`];
+  const target = platform === undefined ? [] : [`--platform=${platform}`];
   const builds = plan.servers.flatMap(({ name, image, build }): Step[] => {
     if (!build) return [];
-    const run = async (): Promise<boolean> => (await attempt(buildCommand(image, build, baseImage), "progress")).ok;
+    const run = async (): Promise<boolean> =>
+      (await attempt(buildCommand(image, build, [...base, ...target]), "progress")).ok;
     return [{ title: `build ${name} as ${image}`, run }];
   });
   const built = builtImages(plan);
@@ -32,10 +40,10 @@ export async function prepareImages(
     // First, since the other images may be based on it.
     {
       title: `build the gateway as ${plan.gateway.image}`,
-      run: () => buildGatewayImage(plan.gateway.image, baseImage),
+      run: () => buildGatewayImage(plan.gateway.image, baseImage, target),
     },
     ...builds,
-    ...pulled.map((image) => ({ title: `pull ${image}`, run: () => pull(image, tell) })),
+    ...pulled.map((image) => ({ title: `pull ${image}`, run: () => pull(image, target, tell) })),
   ];
   return runSteps(steps, tell);
 }
@@ -49,9 +57,14 @@ export function planPush(plan: Plan, tell: (line: string) => void): () => Promis
         "usage",
         `--push needs a registry, but ${plan.file} has no docker_registry other than local.`,
       );
-    const run = async (): Promise<boolean> =>
-      (await attempt(["docker", "tag", "--", image, target], "progress")).ok &&
-      (await attempt(["docker", "push", "--", target], "progress")).ok;
+    const run = async (): Promise<boolean> => {
+      const built = await docker("image", "inspect", "--format", "{{.Os}}/{{.Architecture}}", "--", image);
+      tell(`note: the image is for ${built}; for nodes of another kind, give --platform`);
+      return (
+        (await attempt(["docker", "tag", "--", image, target], "progress")).ok &&
+        (await attempt(["docker", "push", "--", target], "progress")).ok
+      );
+    };
     return { title: `push ${target}`, run };
   });
   return () => runSteps(steps, tell);
@@ -66,8 +79,8 @@ async function runSteps(steps: readonly Step[], tell: (line: string) => void): P
   return failed;
 }
 
-async function pull(image: string, tell: (line: string) => void): Promise<boolean> {
-  if ((await attempt(["docker", "pull", "--", image], "progress")).ok) return true;
+async function pull(image: string, flags: readonly string[], tell: (line: string) => void): Promise<boolean> {
+  if ((await attempt(["docker", "pull", ...flags, "--", image], "progress")).ok) return true;
   const isLocal = await hasImage(image);
   if (isLocal) tell(`note: ${image} cannot be pulled, so the local image is used`);
   return isLocal;

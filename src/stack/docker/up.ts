@@ -2,7 +2,7 @@
 
 import { join } from "node:path";
 import { ToolrackError } from "../../errors/index.ts";
-import { COMPOSE_FILE, type Plan, type Sidecar } from "../plan.ts";
+import { COMPOSE_FILE, networksOf, type Plan, type Sidecar } from "../plan.ts";
 import { attempt, type Command, findCompose, hasImage } from "./client.ts";
 import {
   type Container,
@@ -13,6 +13,8 @@ import {
   requireOwnStore,
   whyDead,
 } from "./containers.ts";
+import { requireCpus, requireUpstreamBeyondLoopback } from "./engine.ts";
+import { createNetworks } from "./networks.ts";
 import { type Probe, type ProbeResult, portProbe, toolProbe } from "./status.ts";
 
 /** The longest that slow sidecars keep the gateway, and with it the quick ones, from serving. */
@@ -43,7 +45,13 @@ export async function startStack(plan: Plan, timeoutSeconds: number, tell: (line
   await requireOwnProject(plan);
   await requireOwnStore(plan);
   if (!(await hasImage(plan.gateway.image))) throw new ToolrackError("docker_failed", notPrepared(plan.gateway.image));
+  await requireCpus(plan);
+  await requireUpstreamBeyondLoopback(plan);
   await createStore(plan);
+  await createNetworks(
+    plan.name,
+    networksOf(plan).filter((name) => name !== plan.networks.infra),
+  );
   const causes: Causes = new Map();
   for (const { service, server } of plan.sidecars) {
     if (server.build && !(await hasImage(server.image))) causes.set(service, notPrepared(server.image));
@@ -63,9 +71,10 @@ export async function startStack(plan: Plan, timeoutSeconds: number, tell: (line
   const findings = await watch(plan, alive(), probe, deadline, causes);
   await requireGateway(plan, causes);
   const tools = new Map<string, number>();
-  for (const { service } of alive()) {
+  for (const { service, server } of alive()) {
     const { tools: count, error } = findings.get(service) ?? {};
-    if (count === undefined) causes.set(service, `no tools within ${timeoutSeconds} s (--timeout): ${error}`);
+    const way = /HTTP 40[45]/.test(error ?? "") ? `. Check url and transport in the registry's ${server.name}` : "";
+    if (count === undefined) causes.set(service, `no tools within ${timeoutSeconds} s (--timeout): ${error}${way}`);
     else tools.set(service, count);
   }
 

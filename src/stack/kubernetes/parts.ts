@@ -81,7 +81,7 @@ export function variables(environment: Readonly<Record<string, string>>): Fields
   return Object.entries(environment).map(([name, value]) => ({ name, value: literal(value) }));
 }
 
-function countCpus(cpuset: string): number {
+export function countCpus(cpuset: string): number {
   const ranges = cpuset.split(",").map((range) => range.split("-").map(Number));
   let [count, next] = [0, 0];
   for (const [first = 0, last = first] of ranges.sort(([a = 0], [b = 0]) => a - b)) {

@@ -9,6 +9,8 @@ import {
   type Agent,
   type AgentContainer,
   COMPOSE_FILE,
+  DOCKER_HOST_NAME,
+  GATEWAY_ALIAS,
   GATEWAY_CONFIG_FILE,
   GATEWAY_FOLDER,
   GATEWAY_HOME,
@@ -18,6 +20,7 @@ import {
   keyFile,
   type Mount,
   mountsOf,
+  networksOf,
   type Plan,
   type Resources,
   type Sidecar,
@@ -27,14 +30,13 @@ import { gatewayConfig } from "./gateway-config.ts";
 import type { Rendering } from "./index.ts";
 import { toYaml } from "./yaml.ts";
 
-const DOCKER_HOST_NAME = "host.docker.internal";
 const HEALTH_PROBE = `fetch('http://127.0.0.1:${GATEWAY_PORT}/healthz').then((r) => process.exit(r.ok ? 0 : 1), () => process.exit(1))`;
 
 export function renderCompose(plan: Plan): Rendering {
   const config = toYaml(gatewayConfig(plan));
   const running = plan.agents.flatMap((agent) => (agent.container ? [{ agent, ...agent.container }] : []));
   const { infra, shared } = plan.networks;
-  const networks = [...new Set([shared, ...[...plan.sidecars, ...running].map(({ network }) => network)])];
+  const networks = [...new Set([shared, ...networksOf(plan)])];
   const project = {
     name: plan.name,
     services: Object.fromEntries([
@@ -45,12 +47,14 @@ export function renderCompose(plan: Plan): Rendering {
     networks: Object.fromEntries(networks.map((name) => [name, { name, internal: name === infra || undefined }])),
     volumes: { [HOME_VOLUME]: {} },
   };
+  // Compose expands `$` in every value, which only the agents' own variables ask for.
+  const escaped = JSON.parse(JSON.stringify(project).replaceAll("$", () => "$$"));
+  for (const { service, templates } of running) Object.assign(escaped.services[service].environment, templates);
   const mounts = mountsOf(plan);
   const lacksSource = mounts.some(({ kind, hostPath }) => kind === "source" && hostPath === undefined);
   const source = join(plan.out, SOURCE_FOLDER);
   return {
-    // Compose expands `$` in every value. No key can hold one, so the whole text is escaped at once.
-    files: { [COMPOSE_FILE]: toYaml(project).replaceAll("$", () => "$$"), [GATEWAY_CONFIG_FILE]: config },
+    files: { [COMPOSE_FILE]: toYaml(escaped), [GATEWAY_CONFIG_FILE]: config },
     keys: [ADMIN_KEY_FILE, ...plan.agents.map(({ name }) => keyFile(name))],
     folders: [
       join(plan.out, KEYS_FOLDER),
@@ -60,14 +64,15 @@ export function renderCompose(plan: Plan): Rendering {
   };
 }
 
-function gatewayService({ gateway, out }: Plan, networks: readonly string[], config: string): Fields {
+function gatewayService(plan: Plan, networks: readonly string[], config: string): Fields {
+  const { gateway, out } = plan;
   const { llm, publish } = gateway;
   const inside = (name: string): string => `${GATEWAY_FOLDER}/${name}`;
   return {
     image: gateway.image,
     pull_policy: "never",
     command: ["serve", "--host", "0.0.0.0", "--port", String(GATEWAY_PORT), "--config", inside(GATEWAY_CONFIG_FILE)],
-    ...confinement(gateway.resources, "unless-stopped"),
+    ...confinement(plan, gateway.resources, "unless-stopped"),
     // The key files belong to whoever rendered them. Root reads them with this one capability.
     user: "0:0",
     cap_drop: ["ALL"],
@@ -88,7 +93,7 @@ function gatewayService({ gateway, out }: Plan, networks: readonly string[], con
       ...[GATEWAY_CONFIG_FILE, ADMIN_KEY_FILE, KEYS_FOLDER].map((name) => bind(join(out, name), inside(name), true)),
       { type: "volume", source: HOME_VOLUME, target: GATEWAY_HOME },
     ],
-    networks: Object.fromEntries(networks.map((name) => [name, {}])),
+    networks: Object.fromEntries(networks.map((name) => [name, { aliases: [GATEWAY_ALIAS] }])),
     ports: publish && [{ target: GATEWAY_PORT, host_ip: publish.host, published: String(publish.port) }],
     extra_hosts:
       llm && new URL(llm.url).hostname === DOCKER_HOST_NAME ? [`${DOCKER_HOST_NAME}:host-gateway`] : undefined,
@@ -119,7 +124,7 @@ function sidecarService(plan: Plan, sidecar: Sidecar): Fields {
     image: server.image,
     pull_policy: server.build && "never",
     command: server.command,
-    ...confinement(resources, "unless-stopped"),
+    ...confinement(plan, resources, "unless-stopped"),
     environment,
     volumes: volumes.length > 0 ? volumes : undefined,
     // A URL's host is lowercase, and older engines match an alias by its exact case.
@@ -138,7 +143,7 @@ function agentService(plan: Plan, agent: Agent, container: AgentContainer): Fiel
     command: container.command,
     user: container.user,
     // An agent that has finished its work stays finished.
-    ...confinement(agent.resources, "on-failure:3"),
+    ...confinement(plan, agent.resources, "on-failure:3"),
     environment: container.environment,
     volumes: [
       bind(join(out, keyFile(agent.name)), AGENT_KEY_PATH, true),
@@ -149,8 +154,9 @@ function agentService(plan: Plan, agent: Agent, container: AgentContainer): Fiel
   };
 }
 
-function confinement({ cgroupParent, cpuset, memory }: Resources, restart: string): Fields {
-  const limits = cgroupParent === undefined ? { cpuset, mem_limit: memory } : { cgroup_parent: cgroupParent };
+function confinement({ cpuQuota }: Plan, { cgroupParent, cpuset, memory }: Resources, restart: string): Fields {
+  const cpus = cpuQuota ? { cpus: cpuQuota(cpuset) } : { cpuset };
+  const limits = cgroupParent === undefined ? { ...cpus, mem_limit: memory } : { cgroup_parent: cgroupParent };
   // With raw sockets, a container could pose as another on its network, or send packets to a network that it is not on.
   return { init: true, restart, cap_drop: ["NET_RAW"], security_opt: ["no-new-privileges:true"], ...limits };
 }

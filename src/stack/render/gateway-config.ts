@@ -1,6 +1,9 @@
 import type { ServerInput } from "../../config/schema/server.ts";
 import type { AgentInput, ConfigInput } from "../../config/schema.ts";
-import { type Agent, keyFile, type ModelUpstream, type Plan, type Sidecar } from "../plan.ts";
+import { type Agent, GATEWAY_ALIAS, keyFile, type ModelUpstream, type Plan, type Sidecar } from "../plan.ts";
+
+/** As long as libCRS waits for a call. */
+const CALL_SECONDS = 300;
 
 /** The gateway's config, in Toolrack's own format. Key files are named relative to it. */
 export function gatewayConfig(plan: Plan): ConfigInput {
@@ -9,20 +12,21 @@ export function gatewayConfig(plan: Plan): ConfigInput {
     servers: Object.fromEntries(sidecars.map((sidecar) => [sidecar.alias, serverEntry(sidecar)])),
     agents: Object.fromEntries(agents.map((agent) => [agent.name, agentEntry(agent, plan)])),
     llm: gateway.llm && llmEntry(gateway.llm),
+    gateway: { allowed_hosts: [GATEWAY_ALIAS] },
   };
 }
 
 function serverEntry({ url, server }: Sidecar): ServerInput {
   return {
     url,
-    type: server.transport,
+    type: server.transportNamed ? server.transport : undefined,
     allow_all_keys: false,
     read_only: server.readOnly || undefined,
     plan_tools: server.planTools.length > 0 ? [...server.planTools] : undefined,
     include_tools: server.includeTools && [...server.includeTools],
     exclude_tools: server.excludeTools.length > 0 ? [...server.excludeTools] : undefined,
     isolation: server.isolation,
-    timeout_seconds: server.timeoutSeconds,
+    timeout_seconds: server.timeoutSeconds ?? CALL_SECONDS,
   };
 }
 

@@ -1,12 +1,15 @@
 /** The example fleet on a real engine. The tests follow one stack from `prepare` to `down`, in order. */
 
 import { spawn } from "node:child_process";
+import { once } from "node:events";
 import { cpSync, mkdtempSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
+import { type AddressInfo, createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { afterAll, beforeAll, expect, it, onTestFinished, vi } from "vitest";
 import { parse, stringify } from "yaml";
+import { createNetworks } from "../../../src/stack/docker/networks.ts";
 import { runCli, startCli } from "../../support/cli.ts";
 import { BASE_IMAGE, type Engine, startEngine } from "../docker.ts";
 import { npmPackage, program } from "../installed.ts";
@@ -16,6 +19,7 @@ const [SSE, HTTP] = ["mcp-bug-finder-ast_grep", "mcp-patcher-ast_report"];
 const SOURCE = "source $HOME ${x}";
 const MOUNTS = ["--target-source", SOURCE, "--build-out", "patcher=build", "--rebuild-out", "rebuilt"];
 const REGISTRY = "127.0.0.1:5005";
+const PLATFORM = `linux/${process.arch.replace("x64", "amd64")}`;
 const PATTERN = "pattern=execSync($COMMAND)";
 const MATCH = "lib/archive.js:5: execSync(`tar -cz ${folder}`)";
 
@@ -25,7 +29,8 @@ let engine: Engine;
 // Building and pushing images takes minutes on a busy machine.
 vi.setConfig({ testTimeout: 600_000, hookTimeout: 180_000 });
 
-const stack = (...args: string[]) => runCli(["stack", ...args, "--name", "fleet"], { cwd, env: engine.env });
+const stack = (...args: string[]) =>
+  runCli(["stack", ...args, "--name", "fleet"], { cwd, env: { ...engine.env, FROM_SHELL: "a $b" } });
 const container = (service: string) => `fleet-${service}-1`;
 const inside = (service: string, ...command: string[]) => engine.attempt("exec", container(service), ...command);
 const inspect = async (service: string) => JSON.parse(await engine.docker("inspect", container(service)))[0];
@@ -38,6 +43,12 @@ beforeAll(async () => {
     verbatimSymlinks: true,
   });
   renameSync(join(cwd, "source"), join(cwd, SOURCE));
+  // The gateway has to find out that this server speaks SSE.
+  const entry = "registry/mcp/ast_grep.yaml";
+  writeFileSync(join(cwd, entry), stringify({ ...parse(read(entry)), transport: undefined }));
+  const configuration = parse(read("compose.yaml"));
+  configuration.patcher.additional_env = { GIVEN: "${FROM_SHELL} ${UNSET:-default} $$" };
+  writeFileSync(join(cwd, "compose.yaml"), stringify(configuration));
   engine = await startEngine();
 });
 
@@ -56,15 +67,32 @@ it("prepares the gateway's image and one for each server, and pushes them", asyn
   const registry = spawn(program("docker-registry"), ["serve", join(cwd, "registry.yml")], { stdio: "ignore" });
   onTestFinished(() => void registry.kill());
   writeFileSync(join(cwd, "compose.yaml"), stringify({ ...parse(read("compose.yaml")), docker_registry: REGISTRY }));
-  const { code, stderr } = await stack("prepare", "--base-image", BASE_IMAGE, "--push");
+  const { code, stderr } = await stack("prepare", "--base-image", BASE_IMAGE, "--push", "--platform", PLATFORM);
   expect(code, stderr).toBe(0);
   expect(await (await fetch(`http://${REGISTRY}/v2/_catalog`)).json()).toEqual({
     repositories: ["oss-crs-mcp/ast_grep", "oss-crs-mcp/ast_report", "toolrack-gateway"],
   });
+  expect(stderr).toContain(`the image is for ${PLATFORM}`);
   expect(stderr.match(/^\[\d\/3\] build/gm)).toHaveLength(3);
   const images = await engine.docker("images", "--format", "{{.Repository}}:{{.Tag}}");
   expect(images).toMatch(/^oss-crs-mcp\/ast_grep:[0-9a-f]{12}$/m);
   expect(images).toMatch(/^oss-crs-mcp\/ast_report:[0-9a-f]{12}$/m);
+});
+
+it("starts nothing for a CPU that the engine lacks, or a model upstream that is only on loopback", async () => {
+  const configuration = read("compose.yaml");
+  writeFileSync(join(cwd, "compose.yaml"), configuration.replace('cpuset: "1"', 'cpuset: "1000"'));
+  const cpus = await stack("up", ...MOUNTS);
+  writeFileSync(join(cwd, "compose.yaml"), configuration);
+  expect(cpus).toMatchObject({ code: 2, stderr: expect.stringMatching(/patcher.cpuset: .*not available/) });
+
+  const upstream = createServer().listen(0, "127.0.0.1");
+  onTestFinished(() => void upstream.close());
+  await once(upstream, "listening");
+  const url = `http://host.docker.internal:${(upstream.address() as AddressInfo).port}`;
+  const models = await stack("up", ...MOUNTS, "--llm-url", url);
+  expect(models).toMatchObject({ code: 2, stderr: expect.stringMatching(/--llm-url: .*loopback.*\(\d+\./) });
+  expect(await engine.docker("ps", "--all", "--quiet")).toBe("");
 });
 
 it("starts the agents only once their tools are listed, and publishes no port", async () => {
@@ -87,6 +115,18 @@ it.each([
   expect(servers).toEqual(Array(count).fill(alias));
   expect((await inside(agent, "toolrack", "describe", "find_code")).stdout).toContain("pattern");
   expect((await inside(agent, "toolrack", "call", `${alias}:find_code`, PATTERN)).stdout).toContain(MATCH);
+});
+
+it("lets an agent read the source and not change it, with its variables filled in", async () => {
+  const seen = await inside("bug-finder", "sh", "-c", 'cd "$OSS_CRS_TARGET_SOURCE" && cat server.js && touch new');
+  expect(seen).toMatchObject({ stdout: read(`${SOURCE}/server.js`), stderr: expect.stringContaining("Read-only") });
+  const given = await inside("patcher", "sh", "-c", 'ls "$OSS_CRS_BUILD_OUT_DIR" && echo "$GIVEN"');
+  expect(given.stdout).toBe("build-id.txt\na $b default $\n");
+});
+
+it("answers an agent at OSS-CRS's host name", async () => {
+  const call = ["TOOLRACK_URL=http://litellm.oss-crs:4000", "toolrack", "call", "find_code", PATTERN];
+  expect((await inside("bug-finder", "env", ...call)).stdout).toContain(MATCH);
 });
 
 it("refuses the other agent's tools", async () => {
@@ -185,17 +225,28 @@ async function asAdmin(path: string, body?: object) {
 
 it("keeps its store through down and an edit, enforces the edit, and hides its files in a mounted folder", async () => {
   const { key } = JSON.parse(await asAdmin("/key/generate", { key_alias: "made-later", agent: "patcher" }));
+  const ending = [SSE, HTTP, "bug-finder", "patcher"];
+  await engine.docker("stop", ...ending.map(container));
+  // 128 + SIGTERM. One that ignored it would be killed, with 137.
+  for (const service of ending) expect((await inspect(service)).State.ExitCode, service).toBeOneOf([0, 143]);
   expect((await stack("down")).code).toBe(0);
   const configuration = parse(read("compose.yaml"));
   configuration.patcher.deny = ["ast_report:write_*"];
+  // An upstream that containers do reach is no obstacle.
+  const upstream = createServer((socket) => socket.destroy()).listen(0, "0.0.0.0");
+  onTestFinished(() => void upstream.close());
+  await once(upstream, "listening");
+  const url = `http://host.docker.internal:${(upstream.address() as AddressInfo).port}`;
   writeFileSync(join(cwd, "compose.yaml"), stringify(configuration));
-  const { code, stderr } = await stack("up", ...MOUNTS.map((word) => word.replace("=build", "=.")));
+  const { code, stderr } = await stack("up", ...MOUNTS.map((word) => word.replace("=build", "=.")), "--llm-url", url);
   expect(code, stderr).toBe(0);
 
   const listed = await inside("patcher", "env", "-u", "TOOLRACK_KEY_FILE", `TOOLRACK_KEY=${key}`, "toolrack", "list");
   expect(listed.stdout.match(/^\w+:\w+/gm), listed.stderr).toEqual(["patcher_ast_report:find_code"]);
   const seen = "cd /OSS_CRS_BUILD_OUT_DIR && cat compose.yaml && find build .toolrack-stack registry -type f";
-  expect(await inside(HTTP, "sh", "-c", seen)).toMatchObject({ code: 0, stdout: "build/build-id.txt\n" });
+  for (const service of [HTTP, "patcher"]) {
+    expect(await inside(service, "sh", "-c", seen)).toMatchObject({ code: 0, stdout: "build/build-id.txt\n" });
+  }
 });
 
 it("gives its containers and store to no other stack of its name", async () => {
@@ -252,6 +303,16 @@ it("leaves no container or network after down, even with a broken configuration,
   expect(await engine.docker("ps", "--all", "--quiet")).toBe("");
   expect(await engine.docker("network", "ls", "--quiet", "--filter", "type=custom")).toBe("");
   expect(read(".toolrack-stack/keys/patcher.key")).toBe(key);
+});
+
+it("makes more networks than Docker's default pools have blocks", async () => {
+  for (const [name, value] of Object.entries(engine.env)) vi.stubEnv(name, value);
+  onTestFinished(() => void vi.unstubAllEnvs());
+  await createNetworks(
+    "fleet",
+    Array.from({ length: 33 }, (_, index) => `many-${index}`),
+  );
+  expect((await stack("down")).stdout).toContain("networks: 33");
 });
 
 it("spares another Compose project of the same name", async () => {
