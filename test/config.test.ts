@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import { describe, expect, it } from "vitest";
 import { LARGEST_FILE } from "../src/config/files.ts";
-import { findConfigFile, LOCAL_FILES, Trust } from "../src/config/find.ts";
+import { findConfig, LOCAL_FILES, Trust } from "../src/config/find.ts";
 import { loadConfig, readConfigText } from "../src/config/load.ts";
 import { scratch } from "./support/scratch.ts";
 
@@ -38,7 +38,7 @@ describe("finding the file", () => {
       TOOLRACK_CONFIG: rank <= 1 ? "a.json" : "",
       RUSTY_MCP_CONFIG: rank <= 2 ? "b.json" : undefined,
     };
-    expect(findConfigFile({ named: rank === 0 ? "named.json" : undefined, env, cwd })).toBe(join(cwd, place));
+    expect(findConfig({ named: rank === 0 ? "named.json" : undefined, env, cwd })?.path).toBe(join(cwd, place));
   });
 
   it("has no servers and no warnings where only other clients' files lie around", async () => {

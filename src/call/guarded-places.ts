@@ -3,7 +3,7 @@
 import { existsSync, readdirSync, statSync } from "node:fs";
 import { basename, dirname, join, sep } from "node:path";
 import { fileURLToPath } from "node:url";
-import { LOCAL_FILES, Trust } from "../config/find.ts";
+import { LOCAL_FILES, runeFiles, Trust } from "../config/find.ts";
 import { userHome } from "../config/home.ts";
 import type { Config, StdioServer } from "../config/model.ts";
 import { PACKAGE_ROOT } from "../config/package.ts";
@@ -47,7 +47,13 @@ export class GuardedPlaces {
     const searched = config.path === undefined ? [process.cwd()] : [process.cwd(), dirname(config.path)];
     const configs = searched.flatMap((folder) => LOCAL_FILES.map((name) => join(folder, name)));
     const files = [...hiddenFiles, ...readOnlyFiles, ...config.sideFiles, ...configs, ...new Trust(home).configs()];
-    const own = [join(userHome(process.env), ".rune", "mcp.json"), home, fileURLToPath(new URL("dist", PACKAGE_ROOT))];
+    const runes = Object.values(runeFiles(process.env, process.cwd())).flatMap((path) => path ?? []);
+    const own = [
+      ...runes,
+      join(userHome(process.env), ".rune", "mcp.json"),
+      home,
+      fileURLToPath(new URL("dist", PACKAGE_ROOT)),
+    ];
     const launchers = [...config.servers.values()].flatMap((server) =>
       server.transport === "stdio" ? readByNpx(server) : [],
     );

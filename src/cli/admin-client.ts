@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { findConfigFile } from "../config/find.ts";
+import { findConfig } from "../config/find.ts";
 import type { Config, Environment } from "../config/model.ts";
 import { ToolrackError } from "../errors/index.ts";
 import { findAdminKey } from "../gateway/keys/admin-key.ts";
@@ -114,7 +114,10 @@ async function visitConfig(
   named: string | undefined,
   loaded: Config | undefined,
 ): Promise<Entrant | undefined> {
-  const entrant = loaded ?? { path: findConfigFile({ named, env: process.env, cwd: process.cwd() }), secrets: [] };
+  // A config that is named and missing fails here, or a mistyped path would open the whole store.
+  const entrant = loaded?.path
+    ? loaded
+    : { path: findConfig({ named, env: process.env, cwd: process.cwd() })?.path, secrets: [] };
   if (entrant.path === undefined) return undefined;
   await store.configs.visit(entrant);
   return entrant;

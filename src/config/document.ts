@@ -4,6 +4,8 @@ export type Fields = Record<string, unknown>;
 export interface Position {
   readonly line: number;
   readonly column: number;
+  /** Set where a document was made of two files, and the position is in the other one. */
+  readonly file?: string;
 }
 
 /** A parsed file, or an object given by the host. */
@@ -35,7 +37,7 @@ export function positionAt(text: string, offset: number): Position {
 }
 
 export function placeName(file: string, position: Position | undefined): string {
-  return position ? `${file}:${position.line}:${position.column}` : file;
+  return position ? `${position.file ?? file}:${position.line}:${position.column}` : file;
 }
 
 /** Where the path is written, or else the closest of its parents, as for a field that is missing. */

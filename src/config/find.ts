@@ -2,8 +2,8 @@ import { createHash } from "node:crypto";
 import { existsSync, mkdirSync, readdirSync, readFileSync, realpathSync, rmSync, writeFileSync } from "node:fs";
 import { basename, dirname, join, resolve } from "node:path";
 import { ToolrackError } from "../errors/index.ts";
-import { isPlaceholder } from "./files.ts";
-import { isWithin, resolvePath, toolrackHome, userHome } from "./home.ts";
+import { ABSENT, isPlaceholder, isSameFile, stampOf } from "./files.ts";
+import { isWithin, resolvePath, toolrackHome } from "./home.ts";
 import type { Environment } from "./model.ts";
 
 interface FindOptions {
@@ -12,7 +12,6 @@ interface FindOptions {
   readonly cwd: string;
 }
 
-const NAMING_VARIABLES = ["TOOLRACK_CONFIG", "RUSTY_MCP_CONFIG"];
 export const LOCAL_FILES = ["toolrack.yaml", "toolrack.json", "mcp-servers.json"];
 
 export class UntrustedConfig extends ToolrackError {
@@ -32,29 +31,77 @@ export class UntrustedConfig extends ToolrackError {
   }
 }
 
-/** The absolute path of the config in force, if there is one. */
-export function findConfigFile({ named, env, cwd }: FindOptions): string | undefined {
-  if (named === "") throw new ToolrackError("config_missing", "The config's path is empty. Name a file.");
-  if (named !== undefined) return mustExist(resolvePath(named, cwd, env), "");
-  for (const variable of NAMING_VARIABLES) {
-    const path = env[variable];
-    if (path) return mustExist(resolvePath(path, cwd, env), ` (named by ${variable})`);
+/** Another program's variable names a file that is missing. That program then has no tools, and looks no further. */
+export class AbsentConfig extends ToolrackError {
+  constructor(variable: string, path: string | undefined) {
+    const cause = path === undefined ? `${variable} is empty` : `${path}: no such config file (named by ${variable})`;
+    super("config_missing", `${cause}, so there are no tools. Name a file that exists, or unset ${variable}.`);
   }
+}
+
+interface Found {
+  /** Absolute. */
+  readonly path: string;
+  /** Whether it was found in one of rune's places. */
+  readonly isRunes?: boolean;
+  /** The user's rune file, where `path` is a project's that is laid over it. */
+  readonly base?: string;
+}
+
+/** The config in force, if there is one. */
+export function findConfig({ named, env, cwd }: FindOptions): Found | undefined {
+  if (named === "") throw new ToolrackError("config_missing", "The config's path is empty. Name a file.");
+  if (named !== undefined) return { path: mustExist(resolvePath(named, cwd, env), "") };
+  if (env.TOOLRACK_CONFIG) {
+    return { path: mustExist(resolvePath(env.TOOLRACK_CONFIG, cwd, env), " (named by TOOLRACK_CONFIG)") };
+  }
+  if (env.RUSTY_MCP_CONFIG !== undefined) return { path: namedBy("RUSTY_MCP_CONFIG", env, cwd) };
+
   const home = toolrackHome(env);
   const inHome = join(home, "mcp.json");
-  const own = [inHome, join(userHome(env), ".rune", "mcp.json")].find((path) => existsSync(path));
-  const found = configIn(cwd) ?? own;
-  if (found === undefined || found === inHome) return found;
-
+  const rune = runeFiles(env, cwd);
+  const own = [inHome, rune.named, rune.user].find((path) => path !== undefined && existsSync(path));
   const trust = new Trust(home);
-  if (trust.isAgreed(found)) return found;
-  if (own !== undefined && found !== own) {
-    throw new UntrustedConfig(found, `${found} would take the place of your own config.`, own);
+  const trusted = (path: string, effect = "take the place of"): string => {
+    if (trust.isAgreed(path)) return path;
+    if (own !== undefined && path !== own) {
+      throw new UntrustedConfig(path, `${path} would ${effect} your own config.`, own);
+    }
+    if (trust.couldBeFromSandbox(path)) {
+      throw new UntrustedConfig(path, `${path} lies where a sandboxed server has been allowed to write.`);
+    }
+    return path;
+  };
+
+  const local = configIn(cwd);
+  if (local !== undefined) return { path: trusted(local) };
+  if (own === inHome) return { path: inHome };
+  if (rune.named !== undefined) return { path: namedBy("RUNE_MCP_CONFIG", env, cwd), isRunes: true };
+  const base = own && trusted(own);
+  if (!existsSync(rune.project) || isSameFile(rune.project, rune.user)) {
+    return base === undefined ? undefined : { path: base, isRunes: true };
   }
-  if (trust.couldBeFromSandbox(found)) {
-    throw new UntrustedConfig(found, `${found} lies where a sandboxed server has been allowed to write.`);
-  }
-  return found;
+  return { path: trusted(rune.project, "be laid over"), isRunes: true, ...(base && { base }) };
+}
+
+/** The files that rune reads when it runs in `cwd`, whether they exist or not. */
+export function runeFiles(env: Environment, cwd: string) {
+  return {
+    named: env.RUNE_MCP_CONFIG ? resolvePath(env.RUNE_MCP_CONFIG, cwd, env) : undefined,
+    user: join(resolvePath(env.RUNE_DIR || "~/.rune", cwd, env), "mcp.json"),
+    project: resolve(cwd, ".rune", "mcp.json"),
+  };
+}
+
+function namedBy(variable: string, env: Environment, cwd: string): string {
+  const path = env[variable] ? resolvePath(env[variable], cwd, env) : undefined;
+  if (path === undefined || isMissing(path)) throw new AbsentConfig(variable, path);
+  return path;
+}
+
+/** A file that this user may not look at is not missing, and reading it gives the cause. */
+function isMissing(path: string): boolean {
+  return stampOf(path) === ABSENT || isPlaceholder(path);
 }
 
 /** A folder's own config, agreed to or not. */

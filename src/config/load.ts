@@ -2,9 +2,10 @@ import { hash } from "node:crypto";
 import { existsSync, realpathSync, statSync } from "node:fs";
 import { dirname, join, resolve } from "node:path";
 import { Diagnostics } from "./diagnostics.ts";
-import type { Document } from "./document.ts";
+import { mergeRuneFiles } from "./dialects/rune.ts";
+import type { Document, Path } from "./document.ts";
 import { ABSENT, StampedFiles, stampOf } from "./files.ts";
-import { findConfigFile } from "./find.ts";
+import { AbsentConfig, findConfig } from "./find.ts";
 import { resolvePath } from "./home.ts";
 import { KEY_FORM, KEY_RULE } from "./key-form.ts";
 import {
@@ -35,27 +36,62 @@ export async function loadConfig(options: LoadOptions = {}): Promise<Config> {
   if (config !== undefined && typeof config !== "string") {
     return build({ data: config, locate: () => undefined }, undefined, resolve(cwd), env);
   }
-  const path = findConfigFile({ named: config, env, cwd });
-  if (path === undefined) return loadConfig({ config: {}, env, cwd });
-  const stamp = stampOf(path);
-  return { ...(await readConfigText(await readConfigFile(path), path, env)), stamp };
+  try {
+    const found = findConfig({ named: config, env, cwd });
+    if (found === undefined) return await loadConfig({ config: {}, env, cwd });
+    const { path, base, isRunes } = found;
+    const stamp = stampOf(path);
+    const text = await readConfigFile(path);
+    return { ...(await readConfigText(isRunes ? orEmpty(text) : text, path, env, base)), stamp };
+  } catch (error) {
+    if (!(error instanceof AbsentConfig)) throw error;
+    return { ...(await loadConfig({ config: {}, env, cwd })), warnings: [error.message] };
+  }
 }
 
-/** Reads text as if it were the file at `path`, which need not exist. */
-export async function readConfigText(text: string, path: string, env: Environment = process.env): Promise<Config> {
+/** To rune, a blank file has no servers. */
+function orEmpty(text: string): string {
+  return text.trim() === "" ? "{}" : text;
+}
+
+/** Reads text as if it were the file at `path`, which need not exist. `base` is a rune file to lay it over. */
+export async function readConfigText(
+  text: string,
+  path: string,
+  env: Environment = process.env,
+  base?: string,
+): Promise<Config> {
   const file = resolve(path);
-  return { ...(await build(await parseText(text, file), file, dirname(file), env)), text };
+  const document = await parseText(text, file);
+  if (base === undefined) return { ...(await build(document, file, dirname(file), env)), text };
+
+  const stamp = stampOf(base);
+  const under = await parseText(orEmpty(await readConfigFile(base)), base);
+  const merged = mergeRuneFiles({ ...under, file: base }, { ...document, file });
+  const config = await build(merged, file, dirname(file), env, (at) => dirname(merged.locate(at)?.file ?? file));
+  const fileStamps = new Map(config.fileStamps).set(base, stamp);
+  return { ...config, text, base, sideFiles: [...config.sideFiles, base], fileStamps };
 }
 
-async function build(document: Document, file: string | undefined, folder: string, env: Environment): Promise<Config> {
+/** `folderOf` tells where a setting's relative paths start, for a document that was made of two files. */
+async function build(
+  document: Document,
+  file: string | undefined,
+  folder: string,
+  env: Environment,
+  folderOf: (setting: Path) => string = () => folder,
+): Promise<Config> {
   const diagnostics = new Diagnostics();
   const context = { file, folder, env, diagnostics, variables: resolvingVariables(env, diagnostics) };
   const { input, lines, placeOf } = await readDocument(document, context);
+  const around = (...setting: Path): Surroundings => ({ ...context, folder: folderOf(setting) });
   const servers = new Map<string, ServerConfig>();
   for (const [name, entry] of Object.entries(input.servers ?? {})) {
-    servers.set(name, await buildServer(name, entry, context));
+    servers.set(name, await buildServer(name, entry, around("servers", name)));
   }
-  const middleware = (input.middleware ?? []).map((path) => resolvePath(path, folder, env));
+  const middleware = (input.middleware ?? []).map((path, index) =>
+    resolvePath(path, folderOf(["middleware", index]), env),
+  );
   const middlewareStamps = middleware.map((path) => [path, stampOf(path)] as const);
   for (const [index, [path, stamp]] of middlewareStamps.entries()) {
     if (stamp === ABSENT) diagnostics.unresolved(["middleware", index], `${path} does not exist`);
@@ -75,7 +111,7 @@ async function build(document: Document, file: string | undefined, folder: strin
     },
     placeOf,
     maxOutputChars: input.max_output_chars ?? 0,
-    ...(await buildGatewaySettings(input, context)),
+    ...(await buildGatewaySettings(input, around)),
     unresolved: lines(diagnostics.gaps.filter(({ path }) => path[0] !== "servers")),
     warnings: lines(diagnostics.warnings),
     secrets: [...diagnostics.secrets],
@@ -90,13 +126,16 @@ async function build(document: Document, file: string | undefined, folder: strin
 type GatewaySettings = Pick<Config, "agentKeys" | "llm" | "gateway" | "audit">;
 
 /** The parts of a config that only a gateway uses. */
-async function buildGatewaySettings(input: ConfigInput, around: Surroundings): Promise<GatewaySettings> {
+async function buildGatewaySettings(
+  input: ConfigInput,
+  around: (field: string) => Surroundings,
+): Promise<GatewaySettings> {
   const kept = input.audit?.arguments ?? false;
   return {
-    agentKeys: await resolveAgentKeys(input, around),
+    agentKeys: await resolveAgentKeys(input, around("agents")),
     llm: {
-      openai: await resolveProvider("openai", input, around),
-      anthropic: await resolveProvider("anthropic", input, around),
+      openai: await resolveProvider("openai", input, around("llm")),
+      anthropic: await resolveProvider("anthropic", input, around("llm")),
       cli: input.llm?.cli ?? "toolrack",
     },
     gateway: {

@@ -157,6 +157,8 @@ export interface AuditConfig {
 export interface Config {
   /** Absolute. Absent for a config given as an object, and where none was found. */
   readonly path?: string;
+  /** The user's rune file, where `path` is a project's that is laid over it. It is also among `sideFiles`. */
+  readonly base?: string;
   /** Of the file as it was when first loaded, so that an edit made during the start is seen. */
   readonly stamp?: string;
   /** The same for each of `secretFiles` and `sideFiles`, by path. */

@@ -187,12 +187,12 @@ export class SnapshotWatch {
   }
 
   async #readConfig(): Promise<Config> {
-    const { text: served, stamp: first } = this.#serving;
+    const { text: served, stamp: first, base } = this.#serving;
     if (!this.#follower || served === undefined) return this.#serving;
     const stamp = first === PIPE ? PIPE : stampOf(this.#path);
     const text = first === PIPE ? served : await readConfigFile(this.#path);
     if (text.trim() === "") throw new ToolrackError("config_syntax", `${this.#path} is empty`);
-    const config = { ...(await readConfigText(text, this.#path)), stamp };
+    const config = { ...(await readConfigText(text, this.#path, process.env, base)), stamp };
     for (const [file, seen] of config.fileStamps) if (!this.#seen.has(file)) this.#seen.set(file, seen);
     return config;
   }
@@ -202,7 +202,7 @@ export class SnapshotWatch {
     const serving = this.#serving;
     const hasChanged = serving.secretFiles.some((file) => stampOf(file) !== serving.fileStamps.get(file));
     if (!this.#follower || !hasChanged || serving.text === undefined) return undefined;
-    const renewed = await readConfigText(serving.text, this.#path);
+    const renewed = await readConfigText(serving.text, this.#path, process.env, serving.base);
     if (this.#referredDoubt(renewed, false)) return undefined;
     // The rest stays as it was read, since the middleware or side files on disk may belong to the edit that is in doubt.
     const { agentKeys, llm, unresolved } = renewed;

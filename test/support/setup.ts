@@ -8,7 +8,7 @@ fc.configureGlobal({ seed: 20260728, numRuns: 200 });
 
 // No test may see the developer's own config, gateway or proxy.
 for (const name of Object.keys(process.env)) {
-  if (/^(TOOLRACK_|RUSTY_MCP_|OSS_CRS_|OTEL_|(https?|no)_proxy$)/i.test(name)) delete process.env[name];
+  if (/^(TOOLRACK_|RUSTY_MCP_|RUNE_|OSS_CRS_|OTEL_|(https?|no)_proxy$)/i.test(name)) delete process.env[name];
 }
 const home = mkdtempSync(join(tmpdir(), "toolrack-home-"));
 process.env.TOOLRACK_HOME = home;

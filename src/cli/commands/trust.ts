@@ -1,5 +1,6 @@
+import { existsSync } from "node:fs";
 import { createInterface } from "node:readline";
-import { configIn, findConfigFile, LOCAL_FILES, Trust, UntrustedConfig } from "../../config/find.ts";
+import { configIn, findConfig, LOCAL_FILES, runeFiles, Trust, UntrustedConfig } from "../../config/find.ts";
 import { resolvePath, toolrackHome } from "../../config/home.ts";
 import { messageOf, ToolrackError } from "../../errors/index.ts";
 import { print, tell, visible } from "../output.ts";
@@ -12,8 +13,9 @@ interface TrustOptions {
 export function trust(file: string | undefined, { config, revoke }: TrustOptions): void {
   const [named, cwd, env] = [file ?? config, process.cwd(), process.env];
   // An agreement can be taken back after its file is gone.
-  const find = (name: string) => (revoke ? resolvePath(name, cwd, env) : findConfigFile({ named: name, env, cwd }));
-  const path = named === undefined ? configIn(cwd) : find(named);
+  const find = (name: string) => (revoke ? resolvePath(name, cwd, env) : findConfig({ named: name, env, cwd })?.path);
+  const { project } = runeFiles(env, cwd);
+  const path = named === undefined ? (configIn(cwd) ?? (existsSync(project) ? project : undefined)) : find(named);
   if (path === undefined) {
     throw new ToolrackError("config_missing", `${cwd} has none of ${LOCAL_FILES.join(", ")}. Name the file.`);
   }

@@ -52,6 +52,7 @@ export async function translate(data: unknown, context: Context): Promise<Transl
   const at = dialect?.serversAt(data, file);
   if (!dialect || !at) return { input: data, literal: true, spelled: (path) => path, origin: (path) => path };
 
+  if (Array.isArray(data) && data.length === 0) diagnostics.fault([], "is an empty list. Write {} for no servers");
   const root = isFields(data) ? data : {};
   const written = dialect === rustyBot ? bareServers(root, context) : valueAt(data, at);
   const { entries, keys } = namedEntries(written, diagnostics);

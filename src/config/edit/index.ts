@@ -1,10 +1,10 @@
 import { existsSync } from "node:fs";
-import { join, resolve } from "node:path";
+import { resolve } from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import { didYouMean, ToolrackError } from "../../errors/index.ts";
 import type { Fields } from "../document.ts";
-import { findConfigFile } from "../find.ts";
-import { resolvePath, userHome } from "../home.ts";
+import { findConfig } from "../find.ts";
+import { resolvePath } from "../home.ts";
 import type { Policy } from "../import.ts";
 import type { Config, Environment } from "../model.ts";
 import { openDraft, revise, rewriteFile } from "./draft.ts";
@@ -100,11 +100,11 @@ function warningsAbout(names: readonly string[], config: Config): string[] {
 export function fileToEdit(config?: string, env: Environment = process.env, cwd: string = process.cwd()): string {
   const named = config ?? (env.TOOLRACK_CONFIG || env.RUSTY_MCP_CONFIG || undefined);
   if (named) return resolvePath(named, cwd, env);
-  const found = findConfigFile({ named, env, cwd });
-  if (found !== join(userHome(env), ".rune", "mcp.json")) return found ?? resolve(cwd, "toolrack.yaml");
+  const found = findConfig({ named, env, cwd });
+  if (!found?.isRunes) return found?.path ?? resolve(cwd, "toolrack.yaml");
   throw new ToolrackError(
     "config_edit",
-    `${found} is rune's file, so it is edited only when named with --config. ` +
-      `To start a file of your own from it: toolrack --config toolrack.yaml import ${found}`,
+    `${found.path} is rune's file, so it is edited only when named with --config. ` +
+      `To start a file of your own from it: toolrack --config toolrack.yaml import ${found.path}`,
   );
 }

@@ -18,15 +18,19 @@ export interface Guarded {
 }
 
 export function guardedBy(
-  { path, secretFiles, sideFiles, middleware, middlewareImports, servers }: Config,
+  { path, base, secretFiles, sideFiles, middleware, middlewareImports, servers }: Config,
   env: Environment = process.env,
 ): Guarded {
   const keyFile = env.TOOLRACK_ADMIN_KEY_FILE && resolvePath(env.TOOLRACK_ADMIN_KEY_FILE, process.cwd(), env);
   return {
     home: toolrackHome(env),
     config: path,
-    hiddenFiles: [...(path ? [path] : []), ...(keyFile ? [keyFile] : []), ...secretFiles, ...middleware],
-    readOnlyFiles: [...(path ? [join(dirname(path), LOCKFILE)] : []), ...sideFiles, ...middlewareImports],
+    hiddenFiles: [...[path, base, keyFile].flatMap((file) => file || []), ...secretFiles, ...middleware],
+    readOnlyFiles: [
+      ...(path ? [join(dirname(path), LOCKFILE)] : []),
+      ...sideFiles.filter((file) => file !== base),
+      ...middlewareImports,
+    ],
     untrusted: [...servers.values()].flatMap((server) => (server.transport === "stdio" && server.sandbox?.write) || []),
   };
 }
