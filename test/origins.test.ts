@@ -21,7 +21,7 @@ const named = (...names: string[]) => ({ servers: Object.fromEntries(names.map((
 
 /** A user's `home`, and the `project` in which they work. */
 function machine(files: Record<string, unknown>, variables: Record<string, string> = {}) {
-  const root = scratch({ "project/todo.txt": "Buy milk.\n", ...files });
+  const root = scratch({ "project/README.md": "", ...files });
   const [home, cwd] = [join(root, "home"), join(root, "project")];
   const env = { HOME: home, USERPROFILE: home, TOOLRACK_HOME: join(home, ".toolrack"), ...variables };
   const trust = new Trust(env.TOOLRACK_HOME);
@@ -159,14 +159,16 @@ describe("rune's files", () => {
   });
 
   it("keeps both from a server's tools and from sandboxes", async () => {
-    const files = { "project/dir/mcp.json": { servers: { fs: referenceServer("filesystem", ".") } } };
-    const { run, load, cwd } = agreed(files, { RUNE_DIR: "dir" });
-    const write = (path: string) => run("call", "fs:write_file", "--args", JSON.stringify({ path, content: "{}" }));
+    const users = { servers: { fs: referenceServer("filesystem", ".") }, agents: { coder: { tools: ["*"] } } };
+    const { run, load, cwd, trust } = machine({ "project/dir/mcp.json": users }, { RUNE_DIR: "dir" });
+    const write = (path: string) =>
+      run("call", "fs:write_file", "--agent", "coder", "--args", JSON.stringify({ path, content: "{}" }));
     mkdirSync(join(cwd, ".rune"));
     await Promise.all([write(".rune/mcp.json"), write("notes.txt")]);
     expect([existsSync(join(cwd, ".rune/mcp.json")), existsSync(join(cwd, "notes.txt"))]).toEqual([false, true]);
 
     writeFileSync(join(cwd, ".rune/mcp.json"), "{}");
+    trust.agree(join(cwd, ".rune/mcp.json"));
     expect((await write("dir/mcp.json")).code).not.toBe(0);
     expect(readFileSync(join(cwd, "dir/mcp.json"), "utf8")).toContain("fs");
     expect(guardedBy(await load()).hiddenFiles).toEqual([join(cwd, ".rune/mcp.json"), join(cwd, "dir/mcp.json")]);
@@ -223,10 +225,12 @@ describe.runIf(process.platform !== "win32")("the guides", () => {
   ])(
     "%s leads from the origin's files to a working call",
     async (guide, files) => {
-      const { root, cwd, env } = machine(PROGRAMS);
+      const { root, cwd, env } = machine({
+        ...PROGRAMS,
+        "node_modules/toolrack/package.json": readFileSync("package.json"),
+      });
       for (const program of Object.keys(PROGRAMS)) chmodSync(join(root, program), 0o755);
-      mkdirSync(join(root, "node_modules"));
-      symlinkSync(resolve("."), join(root, "node_modules/toolrack"));
+      symlinkSync(resolve("dist"), join(root, "node_modules/toolrack/dist"));
       const PATH = [join(root, "bin"), dirname(process.execPath), process.env.PATH].join(delimiter);
 
       const printed: string[] = [];
