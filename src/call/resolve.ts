@@ -6,7 +6,7 @@ import { exposedName, prefixOf } from "../catalog/exposed-name.ts";
 import { didYouMean, ToolrackError } from "../errors/index.ts";
 import type { Principal } from "../policy/grant.ts";
 import { isOffered, mayUse, subjectOf, whyNotUse } from "../policy/policy.ts";
-import { catalogOf } from "../servers/pool.ts";
+import { catalogOf, lostCatalogOf } from "../servers/pool.ts";
 import type { ServerRegistry } from "../servers/registry.ts";
 import {
   LONGEST_NAME_QUOTED,
@@ -31,6 +31,8 @@ export interface Wanted {
   readonly server: string | undefined;
   readonly name: string;
   readonly isExposed: boolean;
+  /** The name to read as LiteLLM's `server-tool`, if no tool has it as it stands. */
+  readonly hyphenated?: string | undefined;
   /** As the caller wrote it. */
   readonly written: string;
 }
@@ -48,12 +50,13 @@ export function readName(servers: ServerRegistry, tool: ToolName): Wanted {
     return { server, name, isExposed: false, written: tool };
   }
   if ("server" in tool) {
-    return { server: tool.server, name: tool.name, isExposed: false, written: toolId(tool.server, tool.name) };
+    const { server, name } = tool;
+    return { server, name, isExposed: false, hyphenated: name, written: toolId(server, name) };
   }
   const prefix = prefixOf(tool.exposed);
   const server = prefix === tool.exposed ? undefined : (servers.prefixes.get(prefix) ?? prefix);
   const name = server === undefined ? tool.exposed : tool.exposed.slice(prefix.length + 2);
-  return { server, name, isExposed: true, written: tool.exposed };
+  return { server, name, isExposed: true, hyphenated: server === undefined ? name : undefined, written: tool.exposed };
 }
 
 /**
@@ -67,7 +70,7 @@ export function lookUp(call: Lookup): Promise<void> | undefined {
   if (call.hasWaited) refresh(call);
   if (target.kind === "fixed") return undefined;
   if (target.kind !== "name" && target.kind !== "tool") return connectForReading(call, target);
-  const wanted = target.kind === "name" ? target.wanted : pinned(servers, target.entry);
+  const wanted = target.kind === "name" ? target.wanted : pinned(target.entry);
   const instances = visibleServers(servers, call.principal, wanted.server);
   const isReady = ({ connection, isStale }: Supervisor): boolean => !!connection && !(isStale && servers.lock.file);
   if (!instances.every(isReady)) return connectForTool(call, wanted);
@@ -116,8 +119,8 @@ export function lookupOf(
   };
 }
 
-function pinned(servers: ServerRegistry, { server, definition }: Entry): Wanted {
-  return readName(servers, { server, name: definition.name });
+function pinned({ id, server, definition }: Entry): Wanted {
+  return { server, name: definition.name, isExposed: false, written: id };
 }
 
 function refresh(call: Lookup): void {
@@ -169,7 +172,7 @@ function namesOf(instances: readonly Supervisor[]): string {
 async function connectForTool(call: Lookup, named: Wanted): Promise<void> {
   const { servers } = call.runtime;
   await awaitDefinitions(call, named);
-  const wanted = named.server === undefined ? pinned(servers, findTool(servers, call.principal, named)) : named;
+  const wanted = named.server === undefined ? pinned(findTool(servers, call.principal, named)) : named;
   let instance = instanceToCall(call, wanted);
   // A reload or a change of mode during a wait leads to another instance.
   for (let awaited: Supervisor | undefined; instance && instance !== awaited; instance = instanceToCall(call, wanted)) {
@@ -275,7 +278,10 @@ function mayCall(principal: Principal, { config }: Supervisor, name: string): bo
 }
 
 function findIn(catalog: Catalog, wanted: Wanted): Entry | undefined {
-  return wanted.isExposed ? catalog.exposedAs(wanted.written) : catalog.named(wanted.name);
+  const entry = wanted.isExposed ? catalog.exposedAs(wanted.written) : catalog.named(wanted.name);
+  if (entry || wanted.hyphenated === undefined) return entry;
+  const prefix = `${catalog.entries[0]?.server}-`;
+  return wanted.hyphenated.startsWith(prefix) ? catalog.named(wanted.hyphenated.slice(prefix.length)) : undefined;
 }
 
 /** The one tool that a name means. A near miss is only ever a suggestion. */
@@ -300,17 +306,20 @@ function findTool(servers: ServerRegistry, principal: Principal, wanted: Wanted)
   return entry;
 }
 
-function whyMissing(
-  servers: ServerRegistry,
-  principal: Principal,
-  { server, name, isExposed, written }: Wanted,
-): ToolrackError {
+function whyMissing(servers: ServerRegistry, principal: Principal, wanted: Wanted): ToolrackError {
+  const { server, name, isExposed, written } = wanted;
   if (server !== undefined) requireServer(servers, principal, server);
   const unconnected = visibleServers(servers, principal, server).filter(({ connection }) => !connection);
   const down = unconnected.filter(({ state, tools }) => state !== "idle" && tools.definitions.length === 0);
   const objection =
     server !== undefined && unconnected[0] && whyNotUse(principal, subjectOf(unconnected[0].config, name));
   if (objection) return new ToolrackError(objection.code, `${objection.reason}. Nothing was called.`);
+  for (const instance of down) {
+    const lost = findIn(lostCatalogOf(instance), wanted);
+    if (!lost || !mayUse(principal, lost)) continue;
+    const cause = instance.status.error ?? "it has stopped";
+    return unavailable(instance, `it is restarting (${cause}). Try again shortly. Nothing was called.`);
+  }
   if (server !== undefined && down[0]) return unavailable(down[0]);
   const spell = ({ id, server: owner, definition }: Entry): string => {
     if (isExposed) return exposedName(owner, definition.name);

@@ -7,7 +7,7 @@ import { adminRoutes } from "./admin/routes.ts";
 import { Refusals } from "./audit/refusals.ts";
 import type { Gateway, GatewayEnv } from "./context.ts";
 import { countRead, keyGuard, type ListenAddress, requireAdmin, requireKey, whyForeign } from "./http/guards.ts";
-import { errorResponse, jsonResponse } from "./http/messages.ts";
+import { errorAnswer, jsonResponse } from "./http/messages.ts";
 import type { McpEndpoint } from "./mcp/endpoint.ts";
 import { metricsResponse } from "./metrics.ts";
 import { modelRoutes } from "./models/routes.ts";
@@ -27,7 +27,7 @@ export function createApp(gateway: Gateway, options: AppOptions): Hono<GatewayEn
   const onError: ErrorHandler<GatewayEnv> = (error, c) => {
     refusals.record(c, error);
     if (!(error instanceof ToolrackError)) gateway.log.error({ cause: error.stack }, "a request failed");
-    return errorResponse(error);
+    return errorAnswer(c, error);
   };
   const guard = keyGuard(gateway, options.address);
   const [mcp, others] = [mcpOnFirstUse(gateway), otherRoutes(gateway, options, refusals).onError(onError)];
@@ -57,7 +57,9 @@ function otherRoutes(gateway: Gateway, { address, whyNotReady }: AppOptions, ref
   app.use("/key/*", requireAdmin).use("/admin/*", requireAdmin);
   app.route("/", adminRoutes({ ...gateway, config: () => gateway.runtime.config }));
   app.route("/", operatorRoutes(gateway));
-  return app.notFound(() => errorResponse(new ToolrackError("not_found", "No such route. /openapi.json lists them.")));
+  return app.notFound((c) =>
+    errorAnswer(c, new ToolrackError("not_found", "No such route. /openapi.json lists them.")),
+  );
 }
 
 /** A gateway with no MCP clients never pays for the SDK's server. */

@@ -64,11 +64,14 @@ export function remoteView(options: RemoteOptions = {}): View {
         throw error;
       });
       if (askedAs === "act") isKeyPlanOnly = answer.mode === "plan";
-      for (const { server: name, error } of (answer.unavailable ?? []) as { server: string; error?: string }[]) {
+      const unavailable = (answer.unavailable ?? []) as { server: string; error?: string }[];
+      for (const { server: name, error } of unavailable) {
         if (error) options.logger?.warn({ server: name, cause: error }, "failed to connect MCP server; skipping");
       }
       if (options.logger) warnOfWithheld(options.logger, (answer.withheld ?? []) as { server: string; name: string }[]);
-      return ((answer.tools ?? []) as ListedTool[]).map(unlisted);
+      const tools = ((answer.tools ?? []) as ListedTool[]).map(unlisted);
+      // The gateway lists the tools of a lost server for clients that cannot read `unavailable`.
+      return tools.filter((tool) => !unavailable.some((down) => down.server === tool.server));
     },
     async instructions({ server, wait = true } = {}) {
       const answer = await ask({

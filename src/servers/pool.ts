@@ -168,6 +168,17 @@ export function catalogOf(instance: Supervisor): Catalog {
   if (known?.config === config && known.definitions === tools.definitions && known.lockfile === lock.files) {
     return known.catalog;
   }
+  const catalog = catalogFrom(instance, tools);
+  catalogs.set(instance, { config, definitions: tools.definitions, lockfile: lock.files, catalog });
+  return catalog;
+}
+
+/** What a server offered before it failed. It is empty while the server runs. */
+export function lostCatalogOf(instance: Supervisor): Catalog {
+  return catalogFrom(instance, instance.lostTools);
+}
+
+function catalogFrom({ config, lock }: Supervisor, tools: Supervisor["tools"]): Catalog {
   const entries = tools.definitions
     .flatMap((definition) => overridden(config, definition) ?? [])
     .filter(({ definition }) => isOffered(config, definition.name))
@@ -176,7 +187,5 @@ export function catalogOf(instance: Supervisor): Catalog {
       withheld: whyNameless(config.name, originalOf(tool)) ?? lock.whyWithheld(config.name, originalOf(tool)),
       ...tool,
     }));
-  const catalog = new Catalog(entries);
-  catalogs.set(instance, { config, definitions: tools.definitions, lockfile: lock.files, catalog });
-  return catalog;
+  return new Catalog(entries);
 }

@@ -5,7 +5,7 @@ import { didYouMean, ToolrackError } from "../errors/index.ts";
 import type { Principal } from "../policy/grant.ts";
 import { mayReach, mayUse, type ResourceOrPrompt, whyNotRead } from "../policy/policy.ts";
 import type { Supervisor } from "../upstream/supervisor.ts";
-import { catalogOf } from "./pool.ts";
+import { catalogOf, lostCatalogOf } from "./pool.ts";
 import type { ServerRegistry } from "./registry.ts";
 
 export const LONGEST_NAME_QUOTED = 300;
@@ -34,6 +34,13 @@ export function visibleEntries(servers: ServerRegistry, principal: Principal, on
     for (const entry of entries) if (mayUse(principal, entry)) visible.push(entry);
   }
   return visible;
+}
+
+/** The caller's tools on servers that have failed and are being tried again. */
+export function lostEntries(servers: ServerRegistry, principal: Principal): Entry[] {
+  return visibleServers(servers, principal)
+    .flatMap((instance) => lostCatalogOf(instance).entries)
+    .filter((entry) => mayUse(principal, entry));
 }
 
 /** The caller's instance of each server whose resources, or prompts, they may use. */

@@ -54,6 +54,8 @@ export class Supervisor {
   state: ServerState;
   /** The latest failure, which is kept after the server recovers. */
   lastError: Failure | undefined;
+  /** The tools that it had before it failed, until it is back. */
+  lostTools = NO_TOOLS;
 
   readonly #context: SupervisorContext;
   readonly #links = new Set<Link>();
@@ -282,6 +284,7 @@ export class Supervisor {
     this.#connection = connection;
     if (this.#wasLost) this.#restarts += 1;
     this.#wasLost = false;
+    this.lostTools = NO_TOOLS;
     this.#lastStart = { startedAt: new Date().toISOString(), startupMs: Math.round(readyAt - began) };
     this.#tools.set(tools);
     this.subscriptions.renew(connection, this.config.timeoutSeconds);
@@ -319,7 +322,10 @@ export class Supervisor {
     const isNews = this.state !== "failed";
     this.#context.log[isNews ? "warn" : "debug"]({ cause }, "failed to connect MCP server; skipping");
     // A lazy server's tools stay listed, since a call to one of them is what tries it again.
-    if (!this.remembered) this.#tools.set(NO_TOOLS);
+    if (!this.remembered) {
+      if (this.tools.definitions.length > 0) this.lostTools = this.tools;
+      this.#tools.set(NO_TOOLS);
+    }
     if (this.config.unresolved.length === 0) this.#retryLater();
     this.#enter("failed", cause);
   }

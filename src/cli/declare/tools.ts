@@ -48,7 +48,12 @@ function viewCommand(parent: Command, name: string, description: string): Comman
     .option("--agent <name>", "act as this agent of the config")
     .addOption(modeOption())
     .option("--json", "print JSON")
-    .option("--max-output-chars <count>", limit, wholeNumber());
+    .option("--max-output-chars <count>", limit, parent.name() === "mcp" ? readLibcrsLimit : wholeNumber());
+}
+
+/** libCRS takes a negative limit as none. */
+function readLibcrsLimit(text: string): number {
+  return /^-\d+$/.test(text) ? 0 : wholeNumber()(text);
 }
 
 export function declarePolicyCommands(program: Command): void {

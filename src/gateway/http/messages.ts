@@ -82,6 +82,30 @@ export function errorBody(error: unknown, more: object = {}): string {
   return JSON.stringify({ detail: { error: code, message, ...more } });
 }
 
+const LONGEST_REASON = 500;
+/** A message ends with whether the tool has run, so a long one is cut in its middle. */
+const REASON_ENDING = 150;
+
+/**
+ * The reason phrase of an error's status line, which is all that some clients show: libCRS drops the body. It has no
+ * more than the body does, in printable ASCII on one line.
+ */
+export function reasonOf(error: unknown): string {
+  const { code, message } = asCoded(error);
+  const line = `${code}: ${message}`
+    .replace(/\s+/g, " ")
+    .replace(/[^ -~]/gu, "?")
+    .trim();
+  if (line.length <= LONGEST_REASON) return line;
+  return `${line.slice(0, LONGEST_REASON - REASON_ENDING - 3)}...${line.slice(-REASON_ENDING)}`;
+}
+
+/** Hono's adapter drops a `Response`'s `statusText`, so the reason goes straight to Node's response. */
+export function errorAnswer(c: RequestContext, error: unknown, more?: object): Response {
+  c.env.outgoing.statusMessage = reasonOf(error);
+  return errorResponse(error, more);
+}
+
 export function errorResponse(error: unknown, more?: object): Response {
   const status = statusOf(error);
   return jsonResponse(errorBody(error, more), status, {

@@ -7,7 +7,7 @@ import type { Pace } from "../../upstream/pace.ts";
 import { RateLimited } from "../admission.ts";
 import type { Identity, RequestContext } from "../context.ts";
 import { Tally } from "../tally.ts";
-import { errorBody } from "./messages.ts";
+import { errorBody, reasonOf } from "./messages.ts";
 
 const MIB = 2 ** 20;
 
@@ -239,5 +239,7 @@ export class Outbox {
 function refusePipelined(reply: Reply): void {
   const refusal = new RateLimited(`${UNREAD_LIMITS.pipelined} requests wait on this connection, which is the limit.`);
   reply.outbox = undefined;
-  reply.writeHead(429, { "content-type": "application/json", "retry-after": "1" }).end(errorBody(refusal));
+  reply
+    .writeHead(429, reasonOf(refusal), { "content-type": "application/json", "retry-after": "1" })
+    .end(errorBody(refusal));
 }

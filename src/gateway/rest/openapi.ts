@@ -77,6 +77,28 @@ export const REST_PATHS = {
       },
     },
   },
+  "/v1/mcp/server": {
+    get: {
+      summary: "The key's servers, as LiteLLM lists them",
+      parameters: NARROWING,
+      responses: {
+        200: json(
+          listOf(
+            objectOf({
+              server_id: text,
+              server_name: text,
+              alias: text,
+              transport: text,
+              status: { enum: ["healthy", "unhealthy", "unknown"] },
+              mcp_info: objectOf({ server_name: text }),
+            }),
+          ),
+          "No server is started for this list.",
+        ),
+        ...errors({ 401: REFUSALS[401] }),
+      },
+    },
+  },
   "/mcp-rest/tools/search": {
     get: {
       summary: "The key's tools that fit a few words best",

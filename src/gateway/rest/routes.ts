@@ -17,11 +17,12 @@ import { byCommand } from "../../outputs/note.ts";
 import { exposureOf, type Principal } from "../../policy/grant.ts";
 import { whyNotUse } from "../../policy/policy.ts";
 import type { Progress } from "../../rack/types.ts";
-import { visibleCatalogs } from "../../servers/visibility.ts";
+import { lostEntries, visibleCatalogs, visibleServers } from "../../servers/visibility.ts";
+import type { Supervisor } from "../../upstream/supervisor.ts";
 import type { Gateway, GatewayEnv, RequestContext } from "../context.ts";
 import { environmentOf, requireAnyGrant } from "../environment.ts";
 import { parseInTurn, readBytes, requireObject } from "../http/body.ts";
-import { disconnectSignal, errorBody, errorResponse, jsonResponse } from "../http/messages.ts";
+import { disconnectSignal, errorAnswer, errorBody, jsonResponse } from "../http/messages.ts";
 import { type Reply, replyOf, requireRoom } from "../http/outbox.ts";
 import { refuseMisplaced } from "../narrowing.ts";
 
@@ -38,8 +39,11 @@ export function restRoutes(gateway: Gateway): Hono<GatewayEnv> {
       const environment = callerOf(c);
       const request = listRequest(c);
       const listing = await list(runtime, environment, request);
-      const principal = environment.principal();
-      return listResponse(listing, principal.mode, withheldFrom(runtime, principal, request.server));
+      return listResponse(c, runtime, environment.principal(), request, listing);
+    })
+    .get("/v1/mcp/server", (c) => {
+      const instances = visibleServers(runtime.servers, callerOf(c).principal());
+      return jsonResponse(JSON.stringify(instances.map(serverRow)));
     })
     .get("/mcp-rest/tools/search", async (c) => {
       const request = { ...listRequest(c), limit: numberIn(c, "limit") };
@@ -92,17 +96,32 @@ function withheldFrom(runtime: Runtime, principal: Principal, only: string | und
     .map(({ server, definition }) => ({ server, name: runtime.servers.lock.shownName(definition.name) }));
 }
 
-function listResponse({ entries, unavailable }: Listing, mode: string, withheld: readonly WithheldTool[]): Response {
+function listResponse(
+  c: RequestContext,
+  runtime: Runtime,
+  principal: Principal,
+  request: ListRequest,
+  { entries, unavailable }: Listing,
+): Response {
+  const withheld = withheldFrom(runtime, principal, request.server);
   const missing = unavailable.map(({ name, state, error }) => ({ server: name, state, error }));
   const warning = missing
     .map(({ server, error }) => ` Server ${server} is unavailable: ${error ?? "it is starting"}`)
     .join("");
   const leftOut = { unavailable: missing, ...(withheld.length > 0 && { withheld }) };
   if (entries.length === 0 && missing.length > 0) {
-    return errorResponse(new ToolrackError("server_unavailable", warning.trim()), leftOut);
+    return errorAnswer(c, new ToolrackError("server_unavailable", warning.trim()), leftOut);
   }
-  const rest = { error: null, message: `Listed ${entries.length} tools.${warning}`, ...leftOut, mode };
-  return jsonResponse(toolsJson(entries, `,${JSON.stringify(rest).slice(1)}`));
+  // libCRS looks a name up in this list before it calls, and would say of a lost server's tool that there is none.
+  const tools = missing.length === 0 ? entries : [...entries, ...lostEntries(runtime.servers, principal)];
+  const rest = { error: null, message: `Listed ${tools.length} tools.${warning}`, ...leftOut, mode: principal.mode };
+  return jsonResponse(toolsJson(tools, `,${JSON.stringify(rest).slice(1)}`));
+}
+
+/** LiteLLM's record of a server, without its address, command and headers, which may hold secrets. */
+function serverRow({ config: { name, transport }, state }: Supervisor): object {
+  const status = state === "ready" ? "healthy" : state === "failed" || state === "restarting" ? "unhealthy" : "unknown";
+  return { server_id: name, server_name: name, alias: name, transport, status, mcp_info: { server_name: name } };
 }
 
 const NDJSON = "application/x-ndjson";
