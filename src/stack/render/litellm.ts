@@ -2,7 +2,9 @@ import { matchesGlob } from "../../config/glob.ts";
 import { ToolrackError } from "../../errors/index.ts";
 import { isGlob } from "../access.ts";
 import type { Agent, Plan, Sidecar } from "../plan.ts";
+import { cliOf, type StackOptions } from "../settings.ts";
 import type { Rendering } from "./index.ts";
+import { NOTE_GUARDRAIL, noteFiles } from "./litellm-note.ts";
 import { toYaml } from "./yaml.ts";
 
 /** LiteLLM reads an empty list of models as all of them. */
@@ -13,7 +15,7 @@ interface ToolFilter {
   readonly disallowed_tools?: readonly string[];
 }
 
-export function renderLitellm({ sidecars, agents, servers }: Plan): Rendering {
+export function renderLitellm({ sidecars, agents, servers }: Plan, { llmCli }: StackOptions = {}): Rendering {
   const faults: string[] = [];
   const inPlanMode = new Set(agents.filter(({ mode }) => mode === "plan").map(({ name }) => name));
   const entries = new Map<string, object>();
@@ -37,10 +39,13 @@ export function renderLitellm({ sidecars, agents, servers }: Plan): Rendering {
     },
   ]);
   if (faults.length > 0) throw new ToolrackError("config_invalid", [...new Set(faults)].join("\n"));
+  const withTools = agents.filter(({ grants }) => grants.some((alias) => entries.has(alias)));
+  const cli = llmCli || cliOf(withTools.map(({ container }) => container?.image));
   return {
     files: {
-      "litellm.yaml": toYaml({ mcp_servers: Object.fromEntries(entries) }),
+      "litellm.yaml": toYaml({ mcp_servers: Object.fromEntries(entries), guardrails: [NOTE_GUARDRAIL] }),
       "litellm-keys.json": `${JSON.stringify(Object.fromEntries(keys), null, 2)}\n`,
+      ...noteFiles(withTools.map(({ name }) => name), cli),
     },
     keys: [],
     folders: [],
