@@ -33,7 +33,10 @@ async def authenticate(request, api_key):
 `;
 
 /** LiteLLM imports this package for its sign-in pages, and conda-forge does not have it. */
-const NO_SIGN_IN = { "python/fastapi_sso/sso/base.py": "from pydantic import BaseModel as OpenID\n" };
+const NO_SIGN_IN = {
+  "python/fastapi_sso/sso/base.py": "from pydantic import BaseModel as OpenID, BaseModel as DiscoveryDocument\n",
+  "python/fastapi_sso/sso/microsoft.py": "class MicrosoftSSO: pass\n",
+};
 
 async function startLitellm(cwd: string) {
   const litellm = spawn(
@@ -135,8 +138,8 @@ it("gives the note to the agents that have tools, and each of them its own tools
     "compose.yaml": {
       oss_crs_infra: limits,
       llm_config: { litellm: { mode: "internal" } },
-      finder: { ...limits, mcp_servers: ["grep"], deny: ["grep:hold"] },
-      fixer: { ...limits, mcp_servers: ["patch"] },
+      finder: { ...limits, mcp_servers: ["grep"], tools: ["grep:echo"] },
+      fixer: { ...limits, mcp_servers: ["patch"], deny: ["patch:hold"] },
       planner: { ...limits, mcp_servers: ["patch"], mode: "plan" },
     },
     "registry/mcp/grep.yaml": { name: "grep", image: "grep", url: `http://grep:${grep.port}/mcp`, transport: "http" },
@@ -177,14 +180,20 @@ it("gives the note to the agents that have tools, and each of them its own tools
   const toolsOf = async (agent: string) =>
     (await ask(agent, "/mcp-rest/tools/list")).json.tools.map(({ name, mcp_info }) => `${mcp_info.server_name}:${name}`);
   expect(await toolsOf("finder")).toEqual(["finder_grep:echo"]);
+  // As the manual says, this version lists a denied tool, and refuses it only when it is called.
   expect(await toolsOf("fixer")).toEqual(["fixer_patch:echo", "fixer_patch:hold"]);
   expect(await toolsOf("planner")).toEqual([]);
 
-  const [{ server_id }] = (await ask("finder", "/v1/mcp/server")).json;
-  const call = (agent: string, name: string) =>
-    ask(agent, "/mcp-rest/tools/call", { server_id, name, arguments: { text: "found" } });
-  expect(await call("finder", "echo")).toMatchObject({ status: 200, json: { content: [text("found")] } });
-  expect(await call("finder", "hold")).toMatchObject({ status: 403 });
-  expect(await call("fixer", "echo")).toMatchObject({ status: 403 });
-  expect([grep.runs.length, patch.runs.length]).toEqual([1, 0]);
+  const call = async (agent: string, owner: string, tool: string) => {
+    const [{ server_id, server_name }] = (await ask(owner, "/v1/mcp/server")).json;
+    // This version takes a bare name for that of the server which listed it last.
+    const name = `${server_name}-${tool}`;
+    return ask(agent, "/mcp-rest/tools/call", { server_id, name, arguments: { text: "found" } });
+  };
+  for (const [agent, other] of [["finder", "fixer"], ["fixer", "finder"]]) {
+    expect(await call(agent, agent, "echo")).toMatchObject({ status: 200, json: { content: [text("found")] } });
+    expect(await call(agent, agent, "hold")).toMatchObject({ status: 403 });
+    expect(await call(agent, other, "echo")).toMatchObject({ status: 403 });
+  }
+  expect([grep.runs.length, patch.runs.length]).toEqual([1, 1]);
 });
