@@ -125,7 +125,7 @@ function readPublish(address: string, faults: string[]): GatewayPlan["publish"] 
 }
 
 function readLlm(
-  { llmUrl, llmKeyEnv, llmCli }: StackOptions,
+  { llmUrl, llmKeyEnv, llmCli, format }: StackOptions,
   agents: readonly AgentEntry[],
   faults: string[],
 ): GatewayPlan["llm"] {
@@ -137,7 +137,8 @@ function readLlm(
     faults.push("--llm-key-env: must be the name of a variable that holds the model key, such as OPENAI_API_KEY");
   }
   if (llmUrl === undefined) {
-    if (llmKeyEnv !== undefined || llmCli !== undefined) faults.push("--llm-key-env and --llm-cli need --llm-url");
+    if (llmKeyEnv !== undefined || (llmCli !== undefined && format !== "litellm"))
+      faults.push("--llm-key-env and --llm-cli need --llm-url");
     return undefined;
   }
   if (!isHttpUrl(llmUrl) || /[?#@]/.test(llmUrl)) {

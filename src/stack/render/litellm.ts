@@ -45,7 +45,10 @@ export function renderLitellm({ sidecars, agents, servers }: Plan, { llmCli }: S
     files: {
       "litellm.yaml": toYaml({ mcp_servers: Object.fromEntries(entries), guardrails: [NOTE_GUARDRAIL] }),
       "litellm-keys.json": `${JSON.stringify(Object.fromEntries(keys), null, 2)}\n`,
-      ...noteFiles(withTools.map(({ name }) => name), cli),
+      ...noteFiles(
+        withTools.map(({ name }) => name),
+        cli,
+      ),
     },
     keys: [],
     folders: [],

@@ -143,7 +143,12 @@ it("gives the note to the agents that have tools, and each of them its own tools
       planner: { ...limits, mcp_servers: ["patch"], mode: "plan" },
     },
     "registry/mcp/grep.yaml": { name: "grep", image: "grep", url: `http://grep:${grep.port}/mcp`, transport: "http" },
-    "registry/mcp/patch.yaml": { name: "patch", image: "patch", url: `http://patch:${patch.port}/mcp`, transport: "http" },
+    "registry/mcp/patch.yaml": {
+      name: "patch",
+      image: "patch",
+      url: `http://patch:${patch.port}/mcp`,
+      transport: "http",
+    },
     "out/keys.py": KEYS,
     "out/config.yaml": {
       include: ["litellm.yaml"],
@@ -178,7 +183,9 @@ it("gives the note to the agents that have tools, and each of them its own tools
   expect(await ask("finder", ROUTES.chat.path, { model: "nickname", messages: [USER] })).toMatchObject({ status: 200 });
 
   const toolsOf = async (agent: string) =>
-    (await ask(agent, "/mcp-rest/tools/list")).json.tools.map(({ name, mcp_info }) => `${mcp_info.server_name}:${name}`);
+    (await ask(agent, "/mcp-rest/tools/list")).json.tools.map(
+      ({ name, mcp_info }) => `${mcp_info.server_name}:${name}`,
+    );
   expect(await toolsOf("finder")).toEqual(["finder_grep:echo"]);
   // As the manual says, this version lists a denied tool, and refuses it only when it is called.
   expect(await toolsOf("fixer")).toEqual(["fixer_patch:echo", "fixer_patch:hold"]);
@@ -190,7 +197,10 @@ it("gives the note to the agents that have tools, and each of them its own tools
     const name = `${server_name}-${tool}`;
     return ask(agent, "/mcp-rest/tools/call", { server_id, name, arguments: { text: "found" } });
   };
-  for (const [agent, other] of [["finder", "fixer"], ["fixer", "finder"]]) {
+  for (const [agent, other] of [
+    ["finder", "fixer"],
+    ["fixer", "finder"],
+  ]) {
     expect(await call(agent, agent, "echo")).toMatchObject({ status: 200, json: { content: [text("found")] } });
     expect(await call(agent, agent, "hold")).toMatchObject({ status: 403 });
     expect(await call(agent, other, "echo")).toMatchObject({ status: 403 });
