@@ -122,6 +122,30 @@ it("goes by one name in a database through every edit, which no stack of another
   ]).toEqual(["stack/prod/demo", "stack/prod/demo", "stack/dev/demo"]);
 });
 
+it("gives an agent the source claim though no server needs it, and never the store's", async () => {
+  const cwd = stack(undefined, { mcp_servers: [] });
+  const { of, stderr } = await render(cwd, "--source-claim", "src");
+  const { containers, volumes } = of("Job")[0].spec.template.spec;
+  expect(volumes[1].persistentVolumeClaim).toEqual({ claimName: "src", readOnly: true });
+  expect(containers[0].volumeMounts[1]).toEqual({
+    name: volumes[1].name,
+    mountPath: "/OSS_CRS_TARGET_SOURCE",
+    readOnly: true,
+  });
+  expect(stderr).toContain("these claims: src\n");
+  const refused = await runCli(["stack", "render", "--format=kubernetes", "--source-claim=a", "--store-claim=a"], {
+    cwd,
+  });
+  expect(refused).toMatchObject({ code: 2, stderr: expect.stringContaining("could read the store") });
+});
+
+it("requests more memory for the gateway than for a sidecar", async () => {
+  const requested = (await render(stack()))
+    .of("Deployment")
+    .map(({ spec }) => spec.template.spec.containers[0].resources.requests.memory / 2 ** 20);
+  expect(requested).toEqual([256, 64]);
+});
+
 it("admits no connection to an agent's pod", async () => {
   const { of } = await render(stack());
   const matchLabels = of("Job")[0].spec.template.metadata.labels;

@@ -1,7 +1,7 @@
 import { hash } from "node:crypto";
 import { ToolrackError } from "../../errors/index.ts";
 import { LONGEST_DNS_LABEL } from "../names.ts";
-import type { Mount, Plan } from "../plan.ts";
+import { type Mount, mountsOf, type Plan } from "../plan.ts";
 import type { StackOptions } from "../settings.ts";
 
 /** The part of the name of the claim that is rendered. */
@@ -59,8 +59,10 @@ export function readCluster({ name, agents, sidecars }: Plan, options: ClusterOp
   const databaseSecret = options.databaseSecret ?? (replicas > 1 ? objectName(name, "database") : undefined);
   const store = databaseSecret ? undefined : { claim: storeClaim ?? objectName(name, STORE), isRendered: !storeClaim };
   if (storeClaim && !store) faults.push("--store-claim: is for one replica with no database; remove it");
-  if (sidecars.some(({ agent, mounts }) => mounts.some(({ kind }) => claimFor(kind, agent) === store?.claim))) {
-    faults.push(`--store-claim: a sidecar mounts ${store?.claim} too, and could read the store; name another claim`);
+  if (mountsOf({ agents, sidecars }).some(({ kind, agent }) => claimFor(kind, agent) === store?.claim)) {
+    faults.push(
+      `--store-claim: a sidecar or an agent mounts ${store?.claim} too, and could read the store; name another claim`,
+    );
   }
   if (options.cgroupParent?.length) {
     faults.push("--cgroup-parent: Kubernetes cannot apply it; remove it, and set the limits with cpuset and memory");

@@ -29,9 +29,11 @@ import {
 const USER = 1000;
 const READABLE_BY_GROUP = 0o440;
 /** Requests still arrive until every node has heard that the pod is going. */
-const LINGER_SECONDS = 5;
+const LINGER_SECONDS = 3;
 /** That, the 25 s that calls under way get, and time to write the last audit rows. */
 const GRACE_SECONDS = 40;
+/** A node that is short of memory first evicts the pods that use more than they requested. */
+const REQUESTED_BYTES = 256 * 2 ** 20;
 const STORE_SIZE = "5Gi";
 const PROBE_SECONDS = 5;
 const REQUIRE_DATABASE =
@@ -127,7 +129,7 @@ function podSpec(target: Destination): Fields {
       ...(keyEnv ? [fromSecret(keyEnv, partName(target, "llm"), "key")] : []),
     ],
     ports: [{ containerPort: GATEWAY_PORT }],
-    resources: resourcesOf(plan.gateway.resources),
+    resources: resourcesOf(plan.gateway.resources, REQUESTED_BYTES),
     startupProbe: probe("/readyz", 300),
     // Not /readyz: an outage of the database would empty the Service, though the agents' keys need no database.
     readinessProbe: probe("/healthz", 10),

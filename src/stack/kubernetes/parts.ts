@@ -65,10 +65,10 @@ export function imageOf({ plan }: Destination, image: string): Fields {
   return pushed ? { image: pushed, imagePullPolicy: "Always" } : { image, imagePullPolicy: "Never" };
 }
 
-export function resourcesOf({ cpuset, memoryBytes }: Resources): Fields {
+export function resourcesOf({ cpuset, memoryBytes }: Resources, requestedBytes = REQUESTED.memoryBytes): Fields {
   return {
     limits: { cpu: String(countCpus(cpuset)), memory: String(memoryBytes) },
-    requests: { cpu: REQUESTED.cpu, memory: String(Math.min(memoryBytes, REQUESTED.memoryBytes)) },
+    requests: { cpu: REQUESTED.cpu, memory: String(Math.min(memoryBytes, requestedBytes)) },
   };
 }
 

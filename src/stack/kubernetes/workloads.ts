@@ -28,12 +28,14 @@ import {
 
 /** Other people's images may need root, so they get no more than Compose asks of them. */
 const NO_NEW_PRIVILEGES = { allowPrivilegeEscalation: false, capabilities: { drop: ["NET_RAW"] } };
+/** Process 1 ignores a signal that it has no handler for. This gives that place to the pod's own idle process. */
+const STOPS_ON_SIGTERM = { shareProcessNamespace: true };
 const HIGHEST_ID = 2 ** 31 - 1;
 const AWAIT_TOOLS = `${INSTALLED_AT}/dist/stack/kubernetes/await-tools-main.js`;
 
 export function sidecarObjects(target: Destination, sidecar: Sidecar): Fields[] {
   const { service: part, server, port } = sidecar;
-  const { volumes, volumeMounts } = storageOf(target, sidecar);
+  const { volumes, volumeMounts } = storageOf(target, sidecar.agent, sidecar.mounts);
   const container = {
     name: "server",
     ...imageOf(target, server.image),
@@ -45,7 +47,7 @@ export function sidecarObjects(target: Destination, sidecar: Sidecar): Fields[] 
     securityContext: NO_NEW_PRIVILEGES,
     volumeMounts,
   };
-  const template = pod(target, part, { containers: [container], volumes });
+  const template = pod(target, part, { ...STOPS_ON_SIGTERM, containers: [container], volumes });
   const onlyFromGateway = {
     podSelector: { matchLabels: labelsOf(target, part) },
     policyTypes: ["Ingress"],
@@ -67,7 +69,8 @@ export function sidecarObjects(target: Destination, sidecar: Sidecar): Fields[] 
 /** One volume for each claim, however many mounts it serves. */
 function storageOf(
   { cluster }: Destination,
-  { agent, mounts }: Sidecar,
+  agent: string,
+  mounts: readonly Mount[],
 ): { volumes: Fields[]; volumeMounts: Fields[] } {
   const claimOf = ({ kind }: Mount): string => cluster.claimFor(kind, agent);
   const claims = [...new Set(mounts.map(claimOf))];
@@ -94,7 +97,7 @@ export function agentObjects(target: Destination, agent: Agent, container: Agent
   ];
 }
 
-/** A Job, since an agent that has finished its work stays finished. */
+/** A Job that is never retried: a second run would repeat the calls of the first. A failed pod stays, with its log. */
 function agentJob(
   target: Destination,
   agent: Agent,
@@ -107,6 +110,8 @@ function agentJob(
     throw new ToolrackError("config_invalid", `${agent.name}.entrypoint: Kubernetes cannot clear it. Add a command.`);
   }
   const [program, args] = entrypoint?.length === 0 ? [command, undefined] : [entrypoint, command];
+  const { volumes, volumeMounts } = storageOf(target, agent.name, rest.mounts);
+  const keyMount = { name: "key", mountPath: AGENT_KEY_PATH, subPath: "key", readOnly: true };
   const container = {
     name: "agent",
     ...imageOf(target, rest.image),
@@ -115,7 +120,7 @@ function agentJob(
     env: variables({ ...rest.environment, TOOLRACK_URL: url, OSS_CRS_LLM_API_URL: url }),
     resources: resourcesOf(agent.resources),
     securityContext: { ...NO_NEW_PRIVILEGES, ...userOf(agent.name, rest.user) },
-    volumeMounts: [{ name: "key", mountPath: AGENT_KEY_PATH, subPath: "key", readOnly: true }],
+    volumeMounts: [keyMount, ...volumeMounts],
   };
   const waiter = {
     name: "await-tools",
@@ -123,19 +128,20 @@ function agentJob(
     command: ["node", AWAIT_TOOLS, url, AGENT_KEY_PATH, ...agent.grants],
     resources: container.resources,
     securityContext: RESTRICTED,
-    volumeMounts: container.volumeMounts,
+    volumeMounts: [keyMount],
   };
   const key = {
     name: "key",
     secret: { secretName: gateway, items: [{ key: secretKeyOf(keyFile(agent.name)), path: "key" }] },
   };
   const template = pod(target, part, {
-    restartPolicy: "OnFailure",
+    ...STOPS_ON_SIGTERM,
+    restartPolicy: "Never",
     initContainers: [waiter],
     containers: [container],
-    volumes: [key],
+    volumes: [key, ...volumes],
   });
-  return object(target, "batch/v1", "Job", part, { spec: { backoffLimit: 3, template } });
+  return object(target, "batch/v1", "Job", part, { spec: { backoffLimit: 0, template } });
 }
 
 function userOf(agent: string, user: string | undefined): Fields {

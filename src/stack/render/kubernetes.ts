@@ -2,7 +2,7 @@ import { type ClusterOptions, readCluster } from "../kubernetes/cluster.ts";
 import { gatewayObjects, keyFilesOf, secretKeyOf } from "../kubernetes/gateway.ts";
 import { type Destination, object, partName } from "../kubernetes/parts.ts";
 import { agentObjects, sidecarObjects } from "../kubernetes/workloads.ts";
-import { GATEWAY_SERVICE, type Plan } from "../plan.ts";
+import { GATEWAY_SERVICE, mountsOf, type Plan } from "../plan.ts";
 import type { StackOptions } from "../settings.ts";
 import type { Rendering } from "./index.ts";
 import { HEADER, toYaml } from "./yaml.ts";
@@ -31,9 +31,9 @@ export function renderKubernetes(plan: Plan, options: ClusterOptions & StackOpti
 
 function warningsFor(target: Destination, options: StackOptions): string[] {
   const { plan, cluster } = target;
-  const claims = plan.sidecars.flatMap(({ agent, mounts }) => mounts.map(({ kind }) => cluster.claimFor(kind, agent)));
+  const claims = mountsOf(plan).map(({ kind, agent }) => cluster.claimFor(kind, agent));
   const warnings = [
-    claims.length > 0 && `the sidecars need these claims: ${[...new Set(claims)].join(", ")}`,
+    claims.length > 0 && `the pods need these claims: ${[...new Set(claims)].join(", ")}`,
     cluster.databaseSecret && `the gateway needs a Secret ${cluster.databaseSecret} whose "url" is PostgreSQL's`,
     plan.gateway.llm?.keyEnv &&
       `the gateway needs a Secret ${partName(target, "llm")} whose "key" is the model upstream's`,
