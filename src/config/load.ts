@@ -136,6 +136,7 @@ async function buildGatewaySettings(
     llm: {
       openai: await resolveProvider("openai", input, around("llm")),
       anthropic: await resolveProvider("anthropic", input, around("llm")),
+      ...(input.llm?.prices && { prices: input.llm.prices }),
       cli: input.llm?.cli ?? "toolrack",
     },
     gateway: {

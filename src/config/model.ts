@@ -101,6 +101,8 @@ export interface AgentConfig {
   readonly deny: readonly string[];
   /** Globs over model names. An agent that names none has no models. */
   readonly models?: readonly string[];
+  /** US dollars for models, shared by all the agent's keys. */
+  readonly maxBudget?: number;
   readonly mode?: Mode;
   readonly expose?: "all" | "search";
   /** Globs over the tools that a model is shown in spite of `expose: search`. */
@@ -134,7 +136,17 @@ export interface ProviderConfig {
   readonly key?: string;
 }
 
+/** US dollars for a million tokens. */
+export interface ModelPrice {
+  readonly input: number;
+  readonly output: number;
+  readonly cache_read?: number | undefined;
+  readonly cache_write?: number | undefined;
+}
+
 export interface LlmConfig {
+  /** By a model's name or a glob. */
+  readonly prices?: Readonly<Record<string, ModelPrice>>;
   readonly openai?: ProviderConfig;
   readonly anthropic?: ProviderConfig;
   /** The command that the prompt note names. */

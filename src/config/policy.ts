@@ -12,6 +12,7 @@ export function buildAgent(name: string, input: AgentInput): AgentConfig {
     tools: [...(input.tools ?? [])],
     deny: [...(input.deny ?? [])],
     ...(input.models && { models: [...input.models] }),
+    ...(input.max_budget !== undefined && { maxBudget: input.max_budget }),
     ...(input.mode && { mode: input.mode }),
     ...(input.expose && { expose: input.expose }),
     ...(input.pin && { pin: [...input.pin] }),

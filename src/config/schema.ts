@@ -9,10 +9,13 @@ const maxOutputChars = z
   .optional()
   .describe("Where a result's text is cut; the rest is kept for reading. 0 is never.");
 
+const dollars = z.number().nonnegative();
+
 const agent = fields({
   tools: globs.nullish().describe("Globs over server:tool. Without any, the agent has no tools."),
   deny: globs.nullish().describe("Globs that win over tools."),
   models: toolNames.nullish().describe("Globs over model names. Without any, the agent has no models."),
+  max_budget: dollars.optional().describe("US dollars that all the agent's keys together may spend on models."),
   mode: z.enum(["plan", "act"]).optional().describe("Nothing widens plan."),
   expose: z
     .enum(["all", "search"])
@@ -50,9 +53,20 @@ const provider = fields({
   key: headerSetting.optional().describe("The provider's key."),
 });
 
+const price = fields({
+  input: dollars,
+  output: dollars,
+  cache_read: dollars.optional().describe("The default is the price of input."),
+  cache_write: dollars.optional().describe("The default is the price of input."),
+});
+
 const llm = fields({
   openai: provider.optional(),
   anthropic: provider.optional(),
+  prices: z
+    .record(filled, price)
+    .nullish()
+    .describe("US dollars for a million tokens, by a model's name or a glob. They win over the bundled prices."),
   cli: filled.optional().meta({ description: "The command that the prompt note names.", default: "toolrack" }),
 });
 

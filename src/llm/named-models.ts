@@ -18,7 +18,7 @@ const LONGEST_NAME = 256;
 const NOT_A_NAME = /^$|[\p{C}?#%\\]|\.\./u;
 
 /** As far as any parser goes in taking one name for another. The way through upper case turns "ſ" into "s". */
-const folded = (name: string): string => name.toUpperCase().toLowerCase().replace(/[_-]/g, "");
+export const folded = (name: string): string => name.toUpperCase().toLowerCase().replace(/[_-]/g, "");
 
 /** Fields with which a router chooses the model by other means than a plain name. */
 const ROUTING = new Map(

@@ -5,6 +5,8 @@ import { isObject } from "../json/value.ts";
 import { FAMILY_NAMES, type FamilyName } from "./families.ts";
 import { CHAT, MESSAGES, type PromptForm, RESPONSES } from "./prompts.ts";
 
+export type UsageFormat = "chat" | "responses" | "messages" | "embeddings";
+
 export interface ModelRoute {
   readonly method: "GET" | "POST";
   /** Served with and without a leading `/v1`. */
@@ -12,18 +14,24 @@ export interface ModelRoute {
   /** Absent where both families have the route. */
   readonly family?: FamilyName;
   readonly form?: PromptForm;
+  /** Absent where the route costs nothing. */
+  readonly usage?: UsageFormat;
 }
 
 /** The provider's key opens files, batches and stored responses too, so only these are passed on. */
 export const MODEL_ROUTES: readonly ModelRoute[] = [
-  { method: "POST", path: "/chat/completions", family: "openai", form: CHAT },
-  { method: "POST", path: "/responses", family: "openai", form: RESPONSES },
+  { method: "POST", path: "/chat/completions", family: "openai", form: CHAT, usage: "chat" },
+  { method: "POST", path: "/responses", family: "openai", form: RESPONSES, usage: "responses" },
   { method: "POST", path: "/responses/input_tokens", family: "openai", form: RESPONSES },
-  { method: "POST", path: "/messages", family: "anthropic", form: MESSAGES },
+  { method: "POST", path: "/embeddings", family: "openai", usage: "embeddings" },
+  { method: "POST", path: "/messages", family: "anthropic", form: MESSAGES, usage: "messages" },
   { method: "POST", path: "/messages/count_tokens", family: "anthropic", form: MESSAGES },
   { method: "GET", path: "/models" },
   { method: "GET", path: "/models/*" },
 ];
+
+/** Gemini's own API, at Google's paths and at LiteLLM's. It is not passed on. */
+export const GEMINI_PATHS = ["/v1beta/*", "/v1alpha/*", "/gemini/*", "/v1/models/*", "/models/*"];
 
 /** The family whose clients send such a request. */
 export function spokenFamily(route: ModelRoute, headers: Readonly<Record<string, unknown>>): FamilyName {

@@ -29,7 +29,7 @@ export function keyRoutes(keys: KeyRing, config: () => Config, spending: Spendin
     const spent = await spending.spentBy(some.map((key) => accountOf(key)));
     return some.map((key) => ({
       ...settingsViewOf(key),
-      max_budget: key.maxBudget ?? null,
+      max_budget: key.maxBudget ?? config().agents.get(agentOf(key) ?? "")?.maxBudget ?? null,
       spend: spent.get(accountOf(key)) ?? 0,
     }));
   };

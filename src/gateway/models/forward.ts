@@ -11,6 +11,7 @@ import { FAMILIES, type FamilyName, type Headers, headersForAgent, headersForPro
 import { createRedactor, REDACTED } from "../../log/redact.ts";
 import { createDispatcher, explainNetworkError } from "../../upstream/http/network.ts";
 import { LIMITS } from "../admission.ts";
+import type { Meter } from "./meter.ts";
 
 const REDIRECTS = [301, 302, 303, 307, 308];
 /** A shorter key is a placeholder such as "ollama", and a word that a model may well write. */
@@ -29,7 +30,9 @@ export interface ProviderRequest {
   readonly path: string;
   readonly headers: Headers;
   readonly body: Buffer | undefined;
-  /** Fires when the agent goes away. */
+  /** Absent where the route costs nothing. */
+  readonly meter?: Meter | undefined;
+  /** Ends the request. */
   readonly signal: AbortSignal;
   /** Makes what the agent gets of a successful answer, which must then be JSON. */
   readonly rewrite?: ((answer: unknown) => object) | undefined;
@@ -44,9 +47,9 @@ export interface Answered {
 
 let dispatcher: Dispatcher | undefined;
 
-/** Resolves once the whole answer has been passed on. A break on either side breaks the other. */
+/** Resolves once the whole answer has been passed on. A break on either side breaks the other, but for a caller with a budget. */
 export async function forward(request: ProviderRequest, outgoing: ServerResponse): Promise<void> {
-  const { family, provider, signal, rewrite, answered } = request;
+  const { family, provider, signal, rewrite, answered, meter } = request;
   const key = provider.key?.trim() ?? "";
   const redact = createRedactor([key]);
   let answer: Dispatcher.ResponseData | undefined;
@@ -56,15 +59,39 @@ export async function forward(request: ProviderRequest, outgoing: ServerResponse
     // Passed on, it would take the agent's key to wherever it points.
     if (REDIRECTS.includes(statusCode)) throw new Error(`it answered ${statusCode}, and redirects are not followed`);
     answered.status = statusCode;
-    const body = rewrite && statusCode < 300 ? await rewritten(decoded(answer), rewrite) : decoded(answer);
+    const plain = rewrite && statusCode < 300 ? await rewritten(decoded(answer), rewrite) : decoded(answer);
+    const isStream = /^text\/event-stream/i.test(String(headers["content-type"]));
+    const body = meter ? meter.read(plain, isStream) : plain;
     const hidesKey = key.length >= SHORTEST_KEY_HIDDEN[statusCode < 400 ? "inOutput" : "inErrors"];
     outgoing.writeHead(statusCode, headersForAgent(headers, redact)).flushHeaders();
-    await pipeline(hidesKey ? hidingKey(body, key) : body, counting(answered), outgoing);
+    const shown = hidesKey ? hidingKey(body, key) : body;
+    if (meter?.hasBudget) await passToTheEnd(counting(answered)(shown), outgoing);
+    else await pipeline(shown, counting(answered), outgoing);
   } catch (error) {
     answer?.body.on("error", () => {}).destroy();
     if (signal.aborted) throw new ToolrackError("aborted", "The client went away.");
     const cause = redact(explainNetworkError(error).text);
     throw new ToolrackError("provider_unavailable", `The ${family} provider failed: ${cause}. See llm.${family}.url.`);
+  }
+}
+
+/** Goes on reading when the agent has gone, since the usage comes last. */
+async function passToTheEnd(chunks: AsyncIterable<Buffer>, outgoing: ServerResponse): Promise<void> {
+  try {
+    for await (const chunk of chunks) {
+      if (outgoing.destroyed || outgoing.write(chunk)) continue;
+      await new Promise<void>((resolve) => {
+        const goOn = (): void => {
+          outgoing.off("drain", goOn).off("close", goOn);
+          resolve();
+        };
+        outgoing.on("drain", goOn).on("close", goOn);
+      });
+    }
+    outgoing.end();
+  } catch (error) {
+    outgoing.destroy();
+    throw error;
   }
 }
 

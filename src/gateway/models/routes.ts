@@ -9,6 +9,7 @@ import { FAMILIES, type FamilyName } from "../../llm/families.ts";
 import { doubtInEnvelope, modelInPath, modelsInBody, type NamedModels } from "../../llm/named-models.ts";
 import { parseModelRequest, withNote } from "../../llm/prompts.ts";
 import {
+  GEMINI_PATHS,
   listOfOnly,
   MODEL_ROUTES,
   type ModelRoute,
@@ -39,6 +40,9 @@ import { asCoded, errorResponse, onClosed } from "../http/messages.ts";
 import type { ProviderRequest } from "./forward.ts";
 import { ModelRow } from "./row.ts";
 
+const NO_GEMINI =
+  "The gateway does not serve Gemini's own API. Ask for the model at /v1/chat/completions, or run the stack on LiteLLM with: toolrack stack render --format litellm";
+
 /** The key is checked inside each route, so that a refusal also has the error format of that provider's API. */
 export function modelRoutes(
   gateway: Gateway,
@@ -57,7 +61,7 @@ export function modelRoutes(
       });
     app.route("/", one);
   }
-  return app;
+  return app.on("POST", GEMINI_PATHS, () => errorResponse(new ToolrackError("not_found", NO_GEMINI)));
 }
 
 async function passOn(gateway: Gateway, route: ModelRoute, c: RequestContext): Promise<Response> {
@@ -70,8 +74,9 @@ async function passOn(gateway: Gateway, route: ModelRoute, c: RequestContext): P
     leave = await environment.admit();
     const { forward } = await import("./forward.ts");
     const request = await prepare(gateway, route, c, environment, row);
+    await request.meter?.reserve();
     row.sending();
-    await forward(request, c.env.outgoing);
+    await forward(request, c.env.outgoing).finally(() => request.meter?.settle());
     row.finished();
     return RESPONSE_ALREADY_SENT;
   } catch (error) {
@@ -87,12 +92,14 @@ async function passOn(gateway: Gateway, route: ModelRoute, c: RequestContext): P
 
 /** What is to be sent to the provider, or the refusal. */
 async function prepare(
-  { runtime, keys }: Gateway,
+  gateway: Gateway,
   route: ModelRoute,
   c: RequestContext,
   environment: GatewayEnvironment,
   row: ModelRow,
 ): Promise<ProviderRequest> {
+  const { runtime, keys } = gateway;
+  const metering = route.usage && { format: route.usage, ...(await import("./meter.ts")) };
   const { headers, url = "" } = c.env.incoming;
   const query = /\?.*/.exec(url)?.[0] ?? "";
   const id = modelIdIn(route, new URL(c.req.url).pathname);
@@ -119,21 +126,38 @@ async function prepare(
     throw new ToolrackError("not_found", `The gateway has no ${family} provider. See llm.${family}.`);
   const grant = modelGrantOf(keys.current(c.get("identity").id), principal, config);
   const isNarrowed = !hasEveryModel(grant);
-  if (isNarrowed) requireGranted(grant, named, doubtInEnvelope(query, headers));
+  const doubt = doubtInEnvelope(query, headers);
+  if (isNarrowed) requireGranted(grant, named, doubt);
 
   const isFiltered = isNarrowed && !named;
   const form = parsed && hasTools(runtime, principal) ? route.form : undefined;
   const gone = new AbortController();
   onClosed(c, () => gone.abort());
+  const meter =
+    metering &&
+    new metering.Meter(gateway, {
+      keyId: c.get("identity").id,
+      principal: () => environment.principal(),
+      family,
+      format: metering.format,
+      models: row.models,
+      doubt: doubt ?? named?.doubt,
+      body: parsed ?? { text: "", tree: undefined },
+      bytes: row.requestBytes,
+      answered: row.answered,
+      gone: gone.signal,
+    });
+  const body = meter?.body ?? sent;
   return {
     family,
     provider,
     method: route.method,
     path: providerPath(route, id) + (isFiltered && family === "anthropic" ? withLargestPage(query) : query),
     // Under another type, a provider could read the same bytes as a form that names another model.
-    headers: isNarrowed && sent ? { ...headers, "content-type": "application/json" } : headers,
-    body: sent && form ? withNote(sent, form, config.llm.cli, parsed) : sent,
-    signal: gone.signal,
+    headers: (isNarrowed || meter?.hasBudget) && sent ? { ...headers, "content-type": "application/json" } : headers,
+    body: body && form ? withNote(body, form, config.llm.cli, body === sent ? parsed : undefined) : body,
+    meter,
+    signal: meter?.signal ?? gone.signal,
     rewrite: isFiltered ? (list) => listOfOnly(list, (model) => !whyNotModel(grant, model)) : undefined,
     answered: row.answered,
   };
