@@ -112,7 +112,6 @@ describe.each(["compose", "kubernetes"])("the gateway that is rendered for %s", 
   });
 
   it.each([
-    [{ agent: { llm_budget: 5 } }, /finder.llm_budget: cannot be enforced.*--format litellm/],
     [{ top: { oss_crs_infra: { ...LIMITS, llm_budget: 5 } } }, /oss_crs_infra.llm_budget: .*move it to the agents/],
     [
       withLitellmConfig({ model_list: [{ model_name: "m", litellm_params: { rpm: 5 } }] }),
@@ -121,6 +120,18 @@ describe.each(["compose", "kubernetes"])("the gateway that is rendered for %s", 
     [{ top: { llm_config: { litellm_config: "gone.yaml" } } }, /litellm_config: .*gone.yaml.*correct the path/],
   ])("is refused where it would serve models past the limit in %j", async (change, message) => {
     await expect(rendered(stack(change), format, MODELS)).rejects.toThrow(message);
+  });
+
+  it("gives the gateway an agent's budget, and what LiteLLM's config says of prices", async () => {
+    const model_list = [
+      { model_name: "gpt-5", litellm_params: { model: "openai/gpt-5" } },
+      { model_name: "smart", litellm_params: { model: "anthropic/claude-opus-4-6" } },
+      { model_name: "own", model_info: { input_cost_per_token: 0.000003, output_cost_per_token: 0.000015 } },
+    ];
+    const change = withLitellmConfig({ model_list }, { llm_budget: 5 });
+    const { llm, agents } = await gatewayConfigOf(stack(change), format, MODELS);
+    expect(agents.finder.max_budget).toBe(5);
+    expect(llm.prices).toEqual({ smart: "anthropic/claude-opus-4-6", own: { input: 3, output: 15 } });
   });
 
   it("lets an agent with a budget spend nothing where the stack has no model upstream", async () => {

@@ -145,8 +145,8 @@ export interface ModelPrice {
 }
 
 export interface LlmConfig {
-  /** By a model's name or a glob. */
-  readonly prices?: Readonly<Record<string, ModelPrice>>;
+  /** By a model's name or a glob. A string names the model of the bundled table to price it as. */
+  readonly prices?: Readonly<Record<string, ModelPrice | string>>;
   readonly openai?: ProviderConfig;
   readonly anthropic?: ProviderConfig;
   /** The command that the prompt note names. */

@@ -64,9 +64,12 @@ const llm = fields({
   openai: provider.optional(),
   anthropic: provider.optional(),
   prices: z
-    .record(filled, price)
+    .record(
+      filled,
+      z.union([price, filled], { error: "must be { input, output } in dollars, or another model's name" }),
+    )
     .nullish()
-    .describe("US dollars for a million tokens, by a model's name or a glob. They win over the bundled prices."),
+    .describe("US dollars for a million tokens, or the model to price it as, by a model's name or a glob."),
   cli: filled.optional().meta({ description: "The command that the prompt note names.", default: "toolrack" }),
 });
 

@@ -22,10 +22,15 @@ export interface Price {
 }
 
 /** Nothing for a model that neither the config nor the table prices. */
-export function priceOf(model: string, family: FamilyName, llm: LlmConfig): Price | undefined {
+export function priceOf(asked: string, family: FamilyName, llm: LlmConfig): Price | undefined {
   const prices = Object.entries(llm.prices ?? {});
-  const given = prices.find(([name]) => name === model) ?? prices.find(([glob]) => matchesGlob(glob, model));
-  if (given) return lookUp("given", { provider: providerWith(given[1]) });
+  const given = prices.find(([name]) => name === asked) ?? prices.find(([glob]) => matchesGlob(glob, asked));
+  const model = given?.[1] ?? asked;
+  if (typeof model !== "string") return lookUp("given", { provider: providerWith(model) });
+  return listed(model, family, llm) ?? listed(asked, family, llm);
+}
+
+function listed(model: string, family: FamilyName, llm: LlmConfig): Price | undefined {
   // Routers put the provider before the name, as in anthropic/claude-sonnet-4-5.
   const [, prefix, name] = /^([^/]+)\/(.+)/.exec(model) ?? [];
   return (

@@ -29,6 +29,7 @@ export async function loadStack(options: StackOptions = {}, mounts: MountCheck =
   const plan = {
     ...buildPlan({ ...configuration, agents: models.agents }, registry, settings),
     modelsFile: models.file,
+    prices: models.prices,
   };
 
   reviewServerLists(file, agents, registry);

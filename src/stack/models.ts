@@ -8,7 +8,7 @@ import { resolvePath } from "../config/home.ts";
 import { isGlob } from "./access.ts";
 import type { AgentEntry } from "./configuration.ts";
 import * as kinds from "./fields.ts";
-import { INFRA } from "./plan.ts";
+import { INFRA, type Plan } from "./plan.ts";
 import type { StackOptions } from "./settings.ts";
 import { openOrExplain, type SourceFile } from "./source-file.ts";
 
@@ -18,14 +18,35 @@ const CONFIG_PATHS = [
 ];
 /** LiteLLM's settings that limit what a caller may do or spend. */
 const LIMIT = /budget|(^|_)[rt]pm|limit|parallel|guardrail|allow|block|banned|polic|callback|custom_auth|^include$/;
-const MODEL_LIST = z.array(z.looseObject({ model_name: kinds.text }, "must be a map"), "must be a list of models");
+const COST_RULE = "must be a number of dollars for one token, such as 0.000003";
+const COST = z
+  .string(COST_RULE)
+  .regex(/^\d*\.?\d+(e[-+]?\d{1,2})?$/i, COST_RULE)
+  .transform(Number)
+  .nullish();
+const COSTS = z.looseObject(
+  {
+    input_cost_per_token: COST,
+    output_cost_per_token: COST,
+    cache_read_input_token_cost: COST,
+    cache_creation_input_token_cost: COST,
+  },
+  "must be a map",
+);
+const MODEL_LIST = z.array(
+  z.looseObject(
+    { model_name: kinds.text, model_info: COSTS.nullish(), litellm_params: COSTS.nullish() },
+    "must be a map",
+  ),
+  "must be a list of models",
+);
 
 /** The agents, each with no more models than the LiteLLM config lists. Also returns that config's path and faults. */
 export async function reviewModels(
   file: SourceFile,
   agents: readonly AgentEntry[],
   options: StackOptions,
-): Promise<{ agents: readonly AgentEntry[]; faults: readonly string[]; file?: string }> {
+): Promise<{ agents: readonly AgentEntry[]; faults: readonly string[]; file?: string; prices?: Plan["prices"] }> {
   const configPath = CONFIG_PATHS.find((path) => file.at(path));
   const forLitellm = options.format === "litellm";
   if ((forLitellm || options.llmUrl !== undefined) && file.at([INFRA, "llm_budget"])) {
@@ -42,25 +63,41 @@ export async function reviewModels(
     if (path) file.warn(path, "gives the agents no models; name the upstream with --llm-url");
     return { agents, faults: [] };
   }
-  for (const { name, budget, models } of agents) {
-    if (forLitellm || budget === undefined || models?.length === 0) continue;
-    file.fault(
-      [name, "llm_budget"],
-      "cannot be enforced, since the gateway does not count spending. Set the budget on the upstream's key and remove this field, or render with --format litellm",
-    );
-  }
   const config = configPath && (await openLitellmConfig(file, configPath, options));
   if (!config) return { agents, faults: [] };
   const wayOn = forLitellm
     ? "is not carried over. Run LiteLLM with this file, add the rendered mcp_servers to it"
     : "cannot be enforced by the gateway. Point --llm-url at a LiteLLM that runs this file";
   for (const path of limitsIn(config.at([]), [])) config.fault(path, `${wayOn}, and remove ${configPath.join(".")}`);
-  const listed = (config.field(["model_list"], MODEL_LIST) ?? []).map(({ model_name }) => model_name);
+  const list = config.field(["model_list"], MODEL_LIST) ?? [];
+  const listed = list.map(({ model_name }) => model_name);
   return {
     agents: agents.map((agent) => ({ ...agent, models: inBoth(agent.models ?? ["*"], listed) })),
     faults: config.faults,
     file: config.path,
+    prices: pricesIn(list),
   };
+}
+
+/** A model's own costs, or else the model that its name stands for. */
+function pricesIn(list: z.infer<typeof MODEL_LIST>): Plan["prices"] {
+  const perMillion = (cost: number | null | undefined): number | undefined =>
+    typeof cost === "number" ? Number((cost * 1e6).toPrecision(12)) : undefined;
+  const prices = list.flatMap(({ model_name, model_info, litellm_params }) => {
+    const costs = { ...model_info, ...litellm_params };
+    const input = perMillion(costs.input_cost_per_token);
+    const own = input !== undefined && {
+      input,
+      output: perMillion(costs.output_cost_per_token) ?? 0,
+      cache_read: perMillion(costs.cache_read_input_token_cost),
+      cache_write: perMillion(costs.cache_creation_input_token_cost),
+    };
+    const target = costs.base_model ?? costs.model;
+    const isAlias = typeof target === "string" && !target.endsWith(`/${model_name}`) && target !== model_name;
+    const price = own || (isAlias && !isGlob(target) && target);
+    return price ? [[model_name, price] as const] : [];
+  });
+  return prices.length > 0 ? Object.fromEntries(prices) : undefined;
 }
 
 /** OSS-CRS reads the path from the working folder. */

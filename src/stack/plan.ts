@@ -1,5 +1,5 @@
 /** The one plan that every renderer and the Docker driver read. It is checked, has its defaults, and holds no secret. */
-import type { Mode } from "../config/model.ts";
+import type { LlmConfig, Mode } from "../config/model.ts";
 
 export const GATEWAY_SERVICE = "toolrack-gateway";
 export const GATEWAY_PORT = 4000;
@@ -123,6 +123,8 @@ export interface Plan {
   readonly out: string;
   /** The LiteLLM config that lists the agents' models, where one was read. */
   readonly modelsFile?: string | undefined;
+  /** What that config says of the models' prices. */
+  readonly prices?: LlmConfig["prices"];
   readonly dockerRegistry?: string | undefined;
   /** Sidecars are on `infra` and `shared` only where the operator has asked for that, with `haveSidecars`. */
   readonly networks: { readonly infra: string; readonly shared: string; readonly haveSidecars: boolean };

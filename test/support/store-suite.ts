@@ -41,6 +41,20 @@ export function storeSuite(newLocation: () => StoreLocation | Promise<StoreLocat
     return [await storeAt(location), await storeAt(location)];
   };
 
+  it("sets a budget aside for one of many requests at once, and counts a lapsed reservation as spent", async () => {
+    pinClock();
+    const stores = await openTwo();
+    const { spending } = stores[0];
+    const budgets = [{ account: "k1", dollars: 1 }];
+    const ids = ["a", "b", "c", "d", "e", "f"];
+    const outcomes = await Promise.all(ids.map((id, at) => stores[at % 2].spending.reserve(id, budgets, 2)));
+    expect(outcomes.toSorted()).toEqual(["reserved", ...Array(5).fill("taken")]);
+    vi.setSystemTime(NOON + 60_000);
+    expect(await spending.reserve("g", budgets, 2)).toMatchObject({ spent: 2 });
+    await spending.settle(ids[outcomes.indexOf("reserved")], ["k1"], 0.25);
+    expect(await spending.spentBy(["k1"])).toEqual(new Map([["k1", 0.25]]));
+  });
+
   describe("migrations", () => {
     it("run once for stores that open together, and make the tables that a copy knows", async () => {
       const location = await newLocation();

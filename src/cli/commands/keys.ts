@@ -12,6 +12,7 @@ interface KeyFlags extends AdminFlags {
   readonly mode?: Mode;
   readonly duration?: string;
   readonly rpmLimit?: number;
+  readonly maxBudget?: number;
   readonly metrics?: boolean;
   readonly clear?: string[];
   readonly json?: boolean;
@@ -66,7 +67,8 @@ export async function revokeKeys(keys: string[], flags: AdminFlags): Promise<voi
   tell(`Revoked ${plural(keys.length, "key")}.`);
 }
 
-function requestOf({ alias, agent, server, model, mode, duration, rpmLimit, metrics, clear = [] }: KeyFlags): object {
+function requestOf(flags: KeyFlags): object {
+  const { alias, agent, server, model, mode, duration, rpmLimit, maxBudget, metrics, clear = [] } = flags;
   const setting = (flag: string, value: unknown): unknown => {
     if (!clear.includes(flag)) return value;
     if (value === undefined) return null;
@@ -81,12 +83,17 @@ function requestOf({ alias, agent, server, model, mode, duration, rpmLimit, metr
     mode: setting("mode", mode),
     duration: setting("duration", duration),
     rpm_limit: setting("rpm-limit", rpmLimit),
+    max_budget: setting("max-budget", maxBudget),
   };
+}
+
+function dollars(amount: number | null): string {
+  return amount?.toLocaleString("en-US", { style: "currency", currency: "USD", maximumFractionDigits: 4 }) ?? "-";
 }
 
 function keyTable(keys: readonly KeyView[]): string {
   return table([
-    ["ID", "ALIAS", "AGENT", "SERVERS", "MODE", "RPM", "EXPIRES", "FROM", "MODELS"],
+    ["ID", "ALIAS", "AGENT", "SERVERS", "MODE", "RPM", "EXPIRES", "FROM", "MODELS", "SPENT", "BUDGET"],
     ...keys.map((key) => [
       key.token,
       key.key_alias ?? "-",
@@ -97,6 +104,8 @@ function keyTable(keys: readonly KeyView[]): string {
       key.expired ? "expired" : (key.expires?.replace(/\.\d+/, "") ?? "never"),
       key.source,
       key.models ? key.models.join(",") || "none" : "-",
+      dollars(key.spend),
+      dollars(key.max_budget),
     ]),
   ]);
 }

@@ -1,4 +1,4 @@
-import { type Command, Option } from "commander";
+import { type Command, InvalidArgumentError, Option } from "commander";
 import type { CopyFlags } from "../commands/store.ts";
 import { lazy, modeOption, wholeNumber } from "./options.ts";
 
@@ -24,6 +24,7 @@ export function declareAdminCommands(program: Command): void {
         "mode",
         "duration",
         "rpm-limit",
+        "max-budget",
       ]),
     )
     .action(lazy(async () => (await import("../commands/keys.ts")).updateKey));
@@ -83,7 +84,13 @@ function withSettings(command: Command): Command {
     .addOption(modeOption())
     .option("--duration <length>", "how long it lasts from now, such as 30m or 7d")
     .option("--rpm-limit <count>", "requests per minute", wholeNumber(1))
+    .option("--max-budget <dollars>", "the most that it may spend on models, in US dollars", readDollars)
     .option("--json", "print JSON");
+}
+
+function readDollars(text: string): number {
+  if (/^\d{1,12}(\.\d+)?$/.test(text)) return Number(text);
+  throw new InvalidArgumentError("It must be a number of US dollars, such as 20 or 0.50.");
 }
 
 function readNames(text: string, earlier: string[] = []): string[] {

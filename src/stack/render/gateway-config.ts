@@ -11,8 +11,8 @@ export function gatewayConfig(plan: Plan): ConfigInput {
   return {
     servers: Object.fromEntries(sidecars.map((sidecar) => [sidecar.alias, serverEntry(sidecar)])),
     agents: Object.fromEntries(agents.map((agent) => [agent.name, agentEntry(agent, plan)])),
-    llm: gateway.llm && llmEntry(gateway.llm),
-    gateway: { allowed_hosts: [GATEWAY_ALIAS] },
+    llm: gateway.llm && { ...llmEntry(gateway.llm), prices: plan.prices },
+    gateway: allowed_hosts: [GATEWAY_ALIAS] ,
   };
 }
 
@@ -30,7 +30,7 @@ function serverEntry({ url, server }: Sidecar): ServerInput {
   };
 }
 
-function agentEntry({ name, mode, models = ["*"] }: Agent, { sidecars, gateway }: Plan): AgentInput {
+function agentEntry({ name, mode, budget, models = ["*"] }: Agent, { sidecars, gateway }: Plan): AgentInput {
   const own = sidecars.filter(({ agent }) => agent === name);
   const globs = (list: "tools" | "deny"): string[] =>
     own.flatMap((sidecar) => sidecar[list].map((tool) => `${sidecar.alias}:${tool}`));
@@ -39,6 +39,7 @@ function agentEntry({ name, mode, models = ["*"] }: Agent, { sidecars, gateway }
     tools: globs("tools"),
     deny: deny.length > 0 ? deny : undefined,
     models: gateway.llm && [...models],
+    max_budget: gateway.llm && budget,
     mode,
     key: { file: keyFile(name) },
   };

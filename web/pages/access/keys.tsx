@@ -21,6 +21,7 @@ interface KeyPage {
 type Step = { to: "create" } | { to: "change" | "revoke"; key: KeyView } | { to: "show"; key: GenerateResponse };
 
 const nameOf = (key: KeyView): string => key.key_alias ?? key.token.slice(0, 16);
+const dollars = (amount: number): string => `$${amount.toFixed(2)}`;
 
 export function Keys(): VNode {
   const [page, setPage] = useState(1);
@@ -60,7 +61,7 @@ export function Keys(): VNode {
             <Empty title="No keys yet">Give each agent its own, so that you can tell their calls apart.</Empty>
           ) : (
             <>
-              <Table columns={["Key", "Agent", "Servers", "Models", "Mode", "Limit", "Expires", "#Actions"]}>
+              <Table columns={["Key", "Agent", "Servers", "Models", "Mode", "Limit", "Spent", "Expires", "#Actions"]}>
                 {keys.map((key) => (
                   <KeyRow key={key.token} view={key} onStep={setStep} />
                 ))}
@@ -100,6 +101,9 @@ function KeyRow({ view: key, onStep }: { view: KeyView; onStep(step: Step): void
       <td data-label="Mode">{key.mode}</td>
       <td class="tight" data-label="Limit">
         {key.rpm_limit && `${key.rpm_limit} / min`}
+      </td>
+      <td class="tight" data-label="Spent">
+        {key.max_budget === null ? key.spend > 0 && dollars(key.spend) : `${dollars(key.spend)} of ${dollars(key.max_budget)}`}
       </td>
       <td class="tight" data-label="Expires">
         {key.expired ? <Badge tone="bad">expired</Badge> : key.expires ? moment(key.expires) : "Never"}
