@@ -83,7 +83,7 @@ it("quotes no code, field or other snake_case name that the source lacks", () =>
     "team_id",
     "tpm_limit",
     "extra_headers",
-    "max_budget",
+    "budget_duration",
     "mcp_tool_permissions",
     "spec_path",
   ];

@@ -205,6 +205,7 @@ describe("store copy", () => {
     const store = await storeAt({ file });
     await store.configs.enter({ secrets: [], gateway: { name: "copied" } });
     await store.audit.insert(Array(2500).fill(auditRow()));
+    await store.spending.reserve("request", [{ account: "k1", dollars: 5 }], 0.25);
     await copyStore(file, target);
     await expect(copyStore(file, target)).rejects.toMatchObject({ code: "conflict" });
     const sides = [await sqlAt({ file }), await sqlAt(target)];

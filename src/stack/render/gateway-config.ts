@@ -12,7 +12,7 @@ export function gatewayConfig(plan: Plan): ConfigInput {
     servers: Object.fromEntries(sidecars.map((sidecar) => [sidecar.alias, serverEntry(sidecar)])),
     agents: Object.fromEntries(agents.map((agent) => [agent.name, agentEntry(agent, plan)])),
     llm: gateway.llm && { ...llmEntry(gateway.llm), prices: plan.prices },
-    gateway: allowed_hosts: [GATEWAY_ALIAS] ,
+    gateway: { allowed_hosts: [GATEWAY_ALIAS] },
   };
 }
 
