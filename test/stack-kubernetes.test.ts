@@ -23,7 +23,7 @@ const stack = (docker_registry = "registry.example/team", agent = {}) =>
         mcp_servers: ["ast_grep"],
         image: "example/agent",
         command: ["echo", "$(HOME)"],
-        additional_env: { PRICE: "$(COST) or $$" },
+        additional_env: { PRICE: "$(COST) or $$$$" },
         ...agent,
       },
     },
