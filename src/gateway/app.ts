@@ -2,6 +2,7 @@ import { readFile } from "node:fs/promises";
 import { type ErrorHandler, Hono } from "hono";
 import { PACKAGE_ROOT } from "../config/package.ts";
 import { ToolrackError } from "../errors/index.ts";
+import { ownKeyInfo } from "./admin/key-routes.ts";
 import { operatorRoutes } from "./admin/operator-routes.ts";
 import { adminRoutes } from "./admin/routes.ts";
 import { Refusals } from "./audit/refusals.ts";
@@ -54,6 +55,7 @@ function otherRoutes(gateway: Gateway, { address, whyNotReady }: AppOptions, ref
   app.route("/", restRoutes(gateway));
   app.get("/openapi.json", async () => jsonResponse(JSON.stringify((await import("./openapi.ts")).OPENAPI)));
 
+  app.get("/key/info", ownKeyInfo(gateway));
   app.use("/key/*", requireAdmin).use("/admin/*", requireAdmin);
   app.route("/", adminRoutes({ ...gateway, config: () => gateway.runtime.config }));
   app.route("/", operatorRoutes(gateway));

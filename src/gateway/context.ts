@@ -54,4 +54,6 @@ export interface Identity {
   readonly role: "admin" | "agent" | "metrics";
   readonly permissions: KeyPermissions;
   readonly rpmLimit?: number | undefined;
+  /** Tells the secrets of one key apart, so that what an earlier one began can be ended. */
+  readonly regeneratedAt?: number | undefined;
 }

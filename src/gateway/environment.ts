@@ -140,8 +140,9 @@ class RequestEnvironment implements GatewayEnvironment {
 
   #current(): Identity {
     const now = this.#gateway.keys.current(this.#identity.id);
-    if (now && (now.role !== "admin" || now === this.#identity)) return now;
-    throw new ToolrackError("unauthorized", "The key has been revoked or has expired.");
+    if (now === this.#identity) return now;
+    if (now && now.role !== "admin" && now.regeneratedAt === this.#identity.regeneratedAt) return now;
+    throw new ToolrackError("unauthorized", "The key has been revoked, blocked or regenerated, or has expired.");
   }
 }
 

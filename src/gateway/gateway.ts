@@ -90,8 +90,8 @@ export async function startGateway({
     for (const cause of unresolved) log.warn({ cause }, "a secret cannot be resolved; skipping what needs it");
   };
   applyConfig(config);
-  keys.on("change", (id) => {
-    if (keys.current(id)) return;
+  keys.on("change", (id, hasEnded) => {
+    if (!hasEnded) return;
     gateway.admission.forget(id);
     runtime.servers.release(id);
   });

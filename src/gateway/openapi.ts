@@ -16,8 +16,31 @@ export const ADMIN_PATHS: Readonly<Record<string, object>> = {
     schemas.UpdateRequest,
     schemas.UpdateResponse,
   ),
+  "/key/block": post("blockKey", "Stop a key until it is unblocked", schemas.BlockRequest, schemas.KeyView),
+  "/key/unblock": post("unblockKey", "Let a blocked key work again", schemas.BlockRequest, schemas.KeyView),
+  "/key/regenerate": post(
+    "regenerateKey",
+    "Give a key a new secret",
+    schemas.RegenerateRequest,
+    schemas.GenerateResponse,
+  ),
+  "/key/{key}/regenerate": {
+    post: {
+      operationId: "regenerateKeyInPath",
+      summary: "Give a key a new secret",
+      tags: ["admin"],
+      parameters: [inPath("key")],
+      requestBody: { required: false, content: contentOf(schemas.RegenerateRequest.omit({ key: true })) },
+      responses: responsesOf(schemas.GenerateResponse),
+    },
+  },
   "/key/delete": post("deleteKeys", "Revoke keys, all or none", schemas.DeleteRequest, schemas.DeleteResponse),
-  "/key/info": get("getKey", "Show a key's settings", schemas.InfoQuery, schemas.InfoResponse),
+  "/key/info": get(
+    "getKey",
+    "Show a key's settings. Any key may ask for its own, and then needs no `key`",
+    schemas.InfoQuery.partial(),
+    schemas.InfoResponse,
+  ),
   "/key/list": get("listKeys", "List keys", schemas.ListQuery, schemas.ListResponse),
   "/admin/audit": get("listAudit", "List audit rows, newest first", schemas.AuditQuery, schemas.AuditResponse),
   "/admin/approvals": get(

@@ -19,6 +19,11 @@ export interface KeyColumns {
   rpm_limit: number | null;
   max_budget: number | null;
   role: "metrics" | null;
+  user_id: string | null;
+  /** 1 while the key is blocked. */
+  blocked: number | null;
+  /** Grows with each new secret. Null for a key that has its first. */
+  regenerated_at: number | null;
   created_at: number;
   expires_at: number | null;
   /** The config that it opens. Null until a key from before keys had owners is first used. */
@@ -29,7 +34,7 @@ export interface KeyColumns {
 
 /** In a change, `undefined` leaves a setting as it is and `null` clears it. */
 export type KeySettings = Pick<KeyRecord, "role"> & {
-  readonly [Name in Exclude<keyof KeyRecord, "id" | "role" | "createdAt">]?: KeyRecord[Name] | null;
+  readonly [Name in Exclude<keyof KeyRecord, "id" | "role" | "createdAt" | "regeneratedAt">]?: KeyRecord[Name] | null;
 };
 
 export interface KeyRecord {
@@ -43,8 +48,12 @@ export interface KeyRecord {
   readonly rpmLimit?: number | undefined;
   /** In US dollars. */
   readonly maxBudget?: number | undefined;
-  /** Milliseconds since 1970, like `expiresAt`. */
+  /** A label, by which keys can be listed. */
+  readonly userId?: string | undefined;
+  readonly isBlocked?: boolean | undefined;
+  /** Milliseconds since 1970, like the other times. */
   readonly createdAt?: number | undefined;
+  readonly regeneratedAt?: number | undefined;
   readonly expiresAt?: number | undefined;
 }
 
@@ -76,7 +85,7 @@ export class KeyTable extends OwnedTable {
   insert(id: string, hash: string, settings: KeySettings): Promise<KeyRecord> {
     return this.database.write("durable", async (sql) => {
       const revision = await advance(sql, "keys", 1);
-      if (await sql.selectFrom("keys").select("id").where("hash", "=", hash).executeTakeFirst()) throw valueTaken();
+      if (await keyWith(sql, hash)) throw valueTaken();
       const { owner } = this.scope;
       await checkAlias(sql, id, owner, settings.alias);
       const row = { id, revision, hash, owner, created_at: Date.now(), ...columnsOf(settings) };
@@ -84,12 +93,21 @@ export class KeyTable extends OwnedTable {
     });
   }
 
-  update(id: string, settings: KeySettings): Promise<KeyRecord> {
+  /** With a `hash`, the key gets that secret, and loses the approvals that were asked for with the old one. */
+  update(id: string, settings: KeySettings, hash?: string): Promise<KeyRecord> {
     return this.database.write("durable", async (sql) => {
       const revision = await advance(sql, "keys", 1);
-      const key = await sql.selectFrom("keys").select("owner").where("id", "=", id).executeTakeFirst();
+      const key = await sql
+        .selectFrom("keys")
+        .select(["owner", "regenerated_at"])
+        .where("id", "=", id)
+        .executeTakeFirst();
       await checkAlias(sql, id, key?.owner ?? null, settings.alias);
-      return change(sql, id, { revision, ...columnsOf(settings) });
+      if (hash === undefined) return change(sql, id, { revision, ...columnsOf(settings) });
+      if (await keyWith(sql, hash)) throw valueTaken();
+      await sql.deleteFrom("approvals").where("key_id", "=", id).execute();
+      const regenerated_at = Math.max(Date.now(), (key?.regenerated_at ?? 0) + 1);
+      return change(sql, id, { revision, ...columnsOf(settings), hash, regenerated_at });
     });
   }
 
@@ -117,7 +135,9 @@ export class KeyTable extends OwnedTable {
   /** Makes again the changes that a restore has undone. Several gateways may do so at once. */
   writeBack(changes: readonly KeyChange[]): Promise<void> {
     return this.database.write("durable", async (sql) => {
-      for (const { hash, owner, changedAt, record } of changes) {
+      // Revocations go first, since they free values that other keys may have taken since.
+      const inOrder = changes.toSorted((a, b) => Number(a.hash !== undefined) - Number(b.hash !== undefined));
+      for (const { hash, owner, changedAt, record } of inOrder) {
         const revision = await advance(sql, "keys", 1);
         const key = sql.updateTable("keys").where("id", "=", record.id).where("hash", "is not", null);
         const settings = Object.fromEntries(Object.entries(columnsOf(record)).map(([name, to]) => [name, to ?? null]));
@@ -128,6 +148,13 @@ export class KeyTable extends OwnedTable {
                 .set({ ...settings, revision, owner, changed_at: changedAt })
                 .where(raw`coalesce(changed_at, 0)`, "<", changedAt);
         await update.execute();
+        if (hash === undefined || record.regeneratedAt === undefined) continue;
+        // Where another key has the new secret now, this one is revoked rather than left with the old.
+        const secret = (await keyWith(sql, hash)) ? { hash: null, alias: null } : { hash };
+        await key
+          .set({ ...secret, revision, regenerated_at: record.regeneratedAt })
+          .where(raw`coalesce(regenerated_at, 0)`, "<", record.regeneratedAt)
+          .execute();
       }
     });
   }
@@ -144,6 +171,10 @@ export class KeyTable extends OwnedTable {
 
 export function valueTaken(): ToolrackError {
   return new ToolrackError("conflict", "A key with that value already exists. Give another, or none to have one made.");
+}
+
+function keyWith(sql: Transaction<Tables>, hash: string): Promise<{ id: string } | undefined> {
+  return sql.selectFrom("keys").select("id").where("hash", "=", hash).executeTakeFirst();
 }
 
 type ColumnChanges = { [Name in keyof KeyColumns]?: KeyColumns[Name] | undefined };
@@ -175,17 +206,8 @@ async function checkAlias(
   throw new ToolrackError("conflict", `The alias ${alias} belongs to ${rival.id}. Revoke that key, or choose another.`);
 }
 
-function columnsOf({
-  role,
-  alias,
-  agent,
-  servers,
-  models,
-  mode,
-  rpmLimit,
-  maxBudget,
-  expiresAt,
-}: KeySettings): ColumnChanges {
+function columnsOf(settings: KeySettings): ColumnChanges {
+  const { role, alias, agent, servers, models, mode, rpmLimit, maxBudget, expiresAt } = settings;
   return {
     role,
     alias,
@@ -196,6 +218,8 @@ function columnsOf({
     rpm_limit: rpmLimit,
     max_budget: maxBudget,
     expires_at: expiresAt,
+    user_id: settings.userId,
+    blocked: settings.isBlocked === undefined ? undefined : Number(settings.isBlocked),
   };
 }
 
@@ -210,7 +234,10 @@ function recordOf(row: KeyColumns): KeyRecord {
     mode: row.mode ?? undefined,
     rpmLimit: row.rpm_limit ?? undefined,
     maxBudget: row.max_budget ?? undefined,
+    userId: row.user_id ?? undefined,
+    isBlocked: row.blocked ? true : undefined,
     createdAt: row.created_at,
+    regeneratedAt: row.regenerated_at ?? undefined,
     expiresAt: row.expires_at ?? undefined,
   };
 }

@@ -17,6 +17,7 @@ const MIGRATIONS: readonly Migration[] = [
   createReplicaState,
   addOwners,
   createSpending,
+  addKeyStates,
 ];
 
 export const SCHEMA_VERSION = MIGRATIONS.length;
@@ -260,4 +261,10 @@ async function createSpending(sql: Transaction<Tables>, { int64 }: Engine): Prom
     .addColumn("lapses_at", int64, required)
     .addPrimaryKeyConstraint("reservations_key", ["id", "account"])
     .execute();
+}
+
+async function addKeyStates(sql: Transaction<Tables>, { int64 }: Engine): Promise<void> {
+  await sql.schema.alterTable("keys").addColumn("user_id", "text").execute();
+  await sql.schema.alterTable("keys").addColumn("blocked", int64).execute();
+  await sql.schema.alterTable("keys").addColumn("regenerated_at", int64).execute();
 }

@@ -50,6 +50,7 @@ async function grantOfStoredKey(
   const name = `key ${info.key_alias ?? info.agent ?? info.token}`;
   const refusal = (code: ErrorCode, cause: string, setting: string) =>
     ({ decision: "deny", code, reason: `${name} ${cause}`, decided_by: `${name} (${setting})` }) as const;
+  if (info.blocked) return refusal("unauthorized", "is blocked", "blocked");
   if (info.expired) return refusal("unauthorized", "has expired", "duration");
   if (info.role === "metrics") return refusal("forbidden", "can only read /metrics", "role");
   const permissions = {

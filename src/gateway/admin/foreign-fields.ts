@@ -7,7 +7,7 @@ import { GenerateRequest, type SettingsRequest } from "./schemas.ts";
 const OURS = Object.keys(GenerateRequest.shape);
 
 /** These only label a key, so ignoring them changes no access. */
-const LABELS = new Set(["metadata", "tags", "key_name", "user_id", "send_invite_email"]);
+const LABELS = new Set(["metadata", "tags", "key_name", "send_invite_email"]);
 /** Values that ask for nothing beyond what every key is. No key but the admin's manages others, as with `llm_api`. */
 const NEUTRAL = new Map<string, readonly unknown[]>([
   ["spend", [0]],
@@ -15,7 +15,6 @@ const NEUTRAL = new Map<string, readonly unknown[]>([
   ["rpm_limit_type", ["best_effort_throughput"]],
   ["tpm_limit_type", ["best_effort_throughput"]],
   ["auto_rotate", [false]],
-  ["blocked", [false]],
   ["disable_global_guardrails", [false]],
   ["read_only", [false]],
   ["mcp_tool_search_enabled", [false]],
@@ -35,7 +34,8 @@ const MISPLACED = new Map([
   ["rpm", "Use rpm_limit."],
   ["model", "Use models."],
   ["read_only", 'Use "mode": "plan".'],
-  ["blocked", "To stop a key, revoke it with /key/delete."],
+  ["grace_period", "The old secret stops at once. For an overlap, make a second key and revoke the first later."],
+  ["new_master_key", "To change the admin key, save the new one in its file."],
 ]);
 /** LiteLLM's limits by kind, each with the nearest thing that does hold. */
 const UNENFORCED: readonly (readonly [RegExp, string])[] = [

@@ -1,38 +1,32 @@
-import { Hono } from "hono";
+import { Hono, type MiddlewareHandler } from "hono";
 import type { Config } from "../../config/model.ts";
 import { didYouMean, ToolrackError } from "../../errors/index.ts";
 import { NO_SERVERS } from "../../policy/grant.ts";
 import type { KeySettings } from "../../store/keys.ts";
 import type { SpendingTable } from "../../store/spending.ts";
-import type { GatewayEnv } from "../context.ts";
+import type { Gateway, GatewayEnv, RequestContext } from "../context.ts";
 import { adminBody, parseObject } from "../http/body.ts";
 import type { KeyRing } from "../keys/ring.ts";
 import type { KeyInfo } from "../keys/stored-keys.ts";
 import { filtersIn, modelGlobsOf, refuseForeignFields } from "./foreign-fields.ts";
 import {
+  BlockRequest,
   DeleteRequest,
   GenerateRequest,
   InfoQuery,
   type KeyView,
   ListQuery,
+  OwnKeyView,
   parseDuration,
   parseRequest,
+  RegenerateRequest,
   type SettingsRequest,
   UpdateRequest,
 } from "./schemas.ts";
 
 /** LiteLLM's key routes, in its shapes. */
 export function keyRoutes(keys: KeyRing, config: () => Config, spending: SpendingTable): Hono<GatewayEnv> {
-  const viewsOf = async (some: readonly KeyInfo[]): Promise<KeyView[]> => {
-    const agentOf = ({ source, agent }: KeyInfo): string | undefined => (source === "config" ? agent : undefined);
-    const accountOf = (key: KeyInfo, agent = agentOf(key)): string => (agent ? spending.accountOfAgent(agent) : key.id);
-    const spent = await spending.spentBy(some.map((key) => accountOf(key)));
-    return some.map((key) => ({
-      ...settingsViewOf(key),
-      max_budget: key.maxBudget ?? config().agents.get(agentOf(key) ?? "")?.maxBudget ?? null,
-      spend: spent.get(accountOf(key)) ?? 0,
-    }));
-  };
+  const viewsOf = (some: readonly KeyInfo[]): Promise<KeyView[]> => keyViews(some, config(), spending);
   const viewOf = async (key: KeyInfo): Promise<KeyView | undefined> => (await viewsOf([key]))[0];
   const byAlias = (alias: string): KeyInfo | undefined => {
     const [key, other] = keys.list().filter((key) => key.alias === alias);
@@ -43,6 +37,12 @@ export function keyRoutes(keys: KeyRing, config: () => Config, spending: Spendin
     );
   };
   const byAnyName = (reference: string): KeyInfo | undefined => keys.find(reference) ?? byAlias(reference);
+  const setBlocked = async (c: RequestContext, isBlocked: boolean): Promise<Response> => {
+    const { key } = parseRequest(BlockRequest, parseObject(await adminBody(c)));
+    await keys.refresh();
+    const { id } = byAnyName(key) ?? missing("key");
+    return c.json(await viewOf(await keys.update(id, { isBlocked })));
+  };
 
   return new Hono<GatewayEnv>()
     .post("/key/generate", async (c) => {
@@ -63,6 +63,21 @@ export function keyRoutes(keys: KeyRing, config: () => Config, spending: Spendin
       const { id, role } = byAnyName(request.key) ?? missing("key");
       checkRole(role, request);
       return c.json({ ...(await viewOf(await keys.update(id, settingsOf(request)))), warnings });
+    })
+    .post("/key/block", (c) => setBlocked(c, true))
+    .post("/key/unblock", (c) => setBlocked(c, false))
+    .on("POST", ["/key/regenerate", "/key/:key/regenerate"], async (c) => {
+      const body = await adminBody(c);
+      // Generated clients send every field. As in an update, their nulls would clear the key's limits.
+      const given = Object.entries(body.length === 0 ? {} : parseObject(body)).filter(([, value]) => value !== null);
+      const key = c.req.param("key") ?? c.req.query("key");
+      const { new_key, ...request } = parseRequest(RegenerateRequest, { key, ...Object.fromEntries(given) });
+      const warnings = review(request, config());
+      await keys.refresh();
+      const { id, role } = byAnyName(request.key) ?? missing("key");
+      checkRole(role, request);
+      const renewed = await keys.regenerate(id, settingsOf(request), new_key ?? undefined);
+      return c.json({ key: renewed.key, ...(await viewOf(renewed)), warnings }, 200, { "cache-control": "no-store" });
     })
     .post("/key/delete", async (c) => {
       const request = parseRequest(DeleteRequest, parseObject(await adminBody(c)));
@@ -85,11 +100,15 @@ export function keyRoutes(keys: KeyRing, config: () => Config, spending: Spendin
       return c.json({ key: info.id, info: await viewOf(info) });
     })
     .get("/key/list", async (c) => {
-      const { page, size, key_alias, agent, return_full_object } = parseRequest(ListQuery, filtersIn(c.req.query()));
+      const { page, size, key_alias, agent, user_id, return_full_object } = parseRequest(
+        ListQuery,
+        filtersIn(c.req.query()),
+      );
       await keys.refresh();
       const all = keys
         .list()
-        .filter((key) => (!key_alias || key.alias === key_alias) && (!agent || key.agent === agent));
+        .filter((key) => (!key_alias || key.alias === key_alias) && (!agent || key.agent === agent))
+        .filter((key) => !user_id || key.userId === user_id);
       const shown = all.slice((page - 1) * size, page * size);
       return c.json({
         keys: return_full_object ? await viewsOf(shown) : shown.map(({ id }) => id),
@@ -98,6 +117,17 @@ export function keyRoutes(keys: KeyRing, config: () => Config, spending: Spendin
         total_pages: Math.ceil(all.length / size),
       });
     });
+}
+
+/** Answers a key that asks about itself. Any other key, real or not, is left to the admin's route, which refuses it. */
+export function ownKeyInfo({ keys, runtime, store }: Gateway): MiddlewareHandler<GatewayEnv> {
+  return async (c, next) => {
+    const own = keys.find(c.get("identity").id);
+    const asked = c.req.query("key");
+    if (!own || (asked && asked !== own.alias && keys.find(asked)?.id !== own.id)) return next();
+    const [view] = await keyViews([own], runtime.config, store.spending);
+    return c.json({ key: own.id, info: OwnKeyView.parse(view) }, 200, { "cache-control": "no-store" });
+  };
 }
 
 /** Names the place and not the value, which may be a secret. */
@@ -146,10 +176,23 @@ function settingsOf(request: SettingsRequest): KeySettings {
     mode,
     models: models && modelGlobsOf(models),
     rpmLimit: rpm_limit,
+    userId: request.user_id === "" ? null : request.user_id,
+    isBlocked: request.blocked ?? undefined,
     maxBudget: max_budget === "" ? null : max_budget,
     servers: object_permission === null ? null : object_permission?.mcp_servers,
     ...(duration !== undefined && { expiresAt: length === undefined ? null : Date.now() + length }),
   };
+}
+
+async function keyViews(some: readonly KeyInfo[], config: Config, spending: SpendingTable): Promise<KeyView[]> {
+  const agentOf = ({ source, agent }: KeyInfo): string | undefined => (source === "config" ? agent : undefined);
+  const accountOf = (key: KeyInfo, agent = agentOf(key)): string => (agent ? spending.accountOfAgent(agent) : key.id);
+  const spent = await spending.spentBy(some.map((key) => accountOf(key)));
+  return some.map((key) => ({
+    ...settingsViewOf(key),
+    max_budget: key.maxBudget ?? config.agents.get(agentOf(key) ?? "")?.maxBudget ?? null,
+    spend: spent.get(accountOf(key)) ?? 0,
+  }));
 }
 
 function settingsViewOf(key: KeyInfo): Omit<KeyView, "max_budget" | "spend"> {
@@ -164,6 +207,8 @@ function settingsViewOf(key: KeyInfo): Omit<KeyView, "max_budget" | "spend"> {
     rpm_limit: key.rpmLimit ?? null,
     expires: iso(key.expiresAt),
     expired: key.expiresAt !== undefined && key.expiresAt <= Date.now(),
+    blocked: key.isBlocked ?? false,
+    user_id: key.userId ?? null,
     created_at: iso(key.createdAt),
     ...(key.role && { role: key.role }),
     source: key.source,

@@ -60,7 +60,7 @@ it.each([
   [{ object_permission: { mcp_server: [] } }, "Did you mean mcp_servers?"],
   [{ object_permission: { mcp_tool_permissions: { files: ["read"] } } }, "in an agent"],
   [{ mcp_servers: ["files"] }, "inside object_permission"],
-  [{ blocked: true }, "revoke it"],
+  [{ blocked: "yes" }, "blocked"],
   [{ max_budget: -1 }, "max_budget"],
   [{ max_budget: "ten" }, "US dollars"],
   [{ metadata: { max_budget: 1 } }, "at the top"],

@@ -47,18 +47,26 @@ const settings = {
   models: z.array(name).max(1000).nullish().describe("Globs over the names of models. An empty list is none"),
   agent: name.nullish().describe("An agent of the config, whose tools and models the key gets"),
   mode: mode.nullish(),
+  user_id: z
+    .union([name, z.literal("")], "must be text of up to 256 characters, with no control characters")
+    .nullish()
+    .describe("A label, by which keys can be listed"),
+  blocked: z.boolean().nullish().describe("A blocked key is refused until it is unblocked. Null changes nothing"),
 };
+const newValue = z
+  .string()
+  .regex(/^[\x21-\x7e]{8,512}$/, "must be 8 to 512 printable ASCII characters, with no spaces")
+  .nullish()
+  .describe("Made by the gateway when absent");
 
 export const GenerateRequest = z.looseObject({
-  key: z
-    .string()
-    .regex(/^[\x21-\x7e]{8,512}$/, "must be 8 to 512 printable ASCII characters, with no spaces")
-    .nullish()
-    .describe("Made by the gateway when absent"),
+  key: newValue,
   role: z.literal("metrics").nullish().describe("Makes a key that reads /metrics and nothing else"),
   ...settings,
 });
 export const UpdateRequest = z.looseObject({ key: reference, ...settings });
+export const RegenerateRequest = UpdateRequest.extend({ new_key: newValue });
+export const BlockRequest = z.strictObject({ key: reference });
 export type SettingsRequest = z.infer<typeof GenerateRequest>;
 
 export const DeleteRequest = z.strictObject({
@@ -71,6 +79,7 @@ export const ListQuery = z.strictObject({
   size: pageSize,
   key_alias: name.optional(),
   agent: name.optional(),
+  user_id: name.optional(),
   return_full_object: z.stringbool().default(false),
 });
 
@@ -113,6 +122,8 @@ export const KeyView = z.object({
   spend: z.number().describe("US dollars spent on models. For a key from the config, by all its agent's keys"),
   expires: z.iso.datetime().nullable(),
   expired: z.boolean(),
+  blocked: z.boolean(),
+  user_id: z.string().nullable(),
   created_at: z.iso.datetime().nullable(),
   role: z.literal("metrics").optional(),
   source: z.enum(["store", "config"]),
@@ -123,7 +134,23 @@ export const UpdateResponse = KeyView.extend({ warnings: z.array(z.string()) });
 export type UpdateResponse = z.infer<typeof UpdateResponse>;
 export const GenerateResponse = UpdateResponse.extend({ key: z.string().describe("Shown only here") });
 export type GenerateResponse = z.infer<typeof GenerateResponse>;
-export const InfoResponse = z.object({ key: z.string().describe("The key's id"), info: KeyView });
+/** What a key may read of itself. Its list of servers is left out, since that can name some that it must not see. */
+export const OwnKeyView = KeyView.pick({
+  token: true,
+  key_alias: true,
+  mode: true,
+  models: true,
+  rpm_limit: true,
+  max_budget: true,
+  spend: true,
+  expires: true,
+  blocked: true,
+  created_at: true,
+});
+export const InfoResponse = z.object({
+  key: z.string().describe("The key's id"),
+  info: z.union([KeyView, OwnKeyView]),
+});
 export const DeleteResponse = z.object({ deleted_keys: z.array(z.string()) });
 export const ListResponse = z.object({
   keys: z.array(z.union([z.string(), KeyView])).describe("Ids, or with return_full_object the keys' settings"),

@@ -44,7 +44,7 @@ it("knows another gateway's new key at once, and its changes within the cache's 
   const { key, id } = await other.create();
   expect(await ring.authenticate(key)).toMatchObject({ id });
   await other.update(id, { mode: "plan" });
-  expect(await once(ring, "change")).toEqual([id]);
+  expect(await once(ring, "change")).toEqual([id, false]);
   expect(ring.current(id).permissions.mode).toBe("plan");
   await other.revoke(id);
   await sleep(FRESH_MS);
@@ -54,7 +54,7 @@ it("knows another gateway's new key at once, and its changes within the cache's 
 it("announces an expiry, and refuses the key from then on", async () => {
   const { ring } = await open();
   const { key, id } = await ring.create({ expiresAt: Date.now() + 100 });
-  expect(await once(ring, "change")).toEqual([id]);
+  expect(await once(ring, "change")).toEqual([id, true]);
   expect([ring.current(id), await ring.authenticate(key)]).toEqual([undefined, undefined]);
 });
 
@@ -83,7 +83,7 @@ it("keeps the config's keys out of the API's reach, and ends one whose secret ch
   await expect(ring.revoke(id)).rejects.toThrow("agents.bot.key");
   const changed = once(ring, "change");
   ring.setAgentKeys(new Map([["bot", "new-secret"]]));
-  expect(await changed).toEqual([id]);
+  expect(await changed).toEqual([id, true]);
   expect([ring.current(id), await ring.authenticate("old-secret")]).toEqual([undefined, undefined]);
   expect(ring.list()).toMatchObject([{ agent: "bot", source: "config" }]);
 });
@@ -103,6 +103,32 @@ it("follows a store that is restored to an earlier state, and misses no revocati
   expect(identities.map((identity) => identity?.id)).toEqual([kept.id, undefined, undefined]);
   expect(changed.sort()).toEqual([doomed.id, lost.id].sort());
 });
+
+it.each(["as it was", "and changed again"])(
+  "keeps a new secret and a block when the store is restored %s",
+  async (how) => {
+    const { ring, folder, file } = await open();
+    const [old, blocked] = [await ring.create(), await ring.create()];
+    const database = new DatabaseSync(file);
+    database.exec("create table old_keys as select * from keys; create table old_counters as select * from counters");
+    const { key } = await ring.regenerate(old.id);
+    await ring.update(blocked.id, { isBlocked: true });
+    database.exec(`delete from keys; insert into keys select * from old_keys;
+    delete from counters; insert into counters select * from old_counters`);
+    const mode = how === "as it was" ? undefined : "plan";
+    if (mode)
+      database.exec(`update keys set mode = '${mode}', changed_at = ${Date.now() + 1000} where id = '${old.id}'`);
+    await ring.refresh();
+    const check = async (one) => {
+      expect(await one.authenticate(old.key)).toBeUndefined();
+      expect(await one.authenticate(key)).toMatchObject({ id: old.id, permissions: { mode } });
+      await expect(one.authenticate(blocked.key)).rejects.toThrow(/blocked/);
+    };
+    await check(ring);
+    await ring.close();
+    await check((await open(folder)).ring);
+  },
+);
 
 it("reads every key again after an outage, since a revision may have been given twice", async () => {
   const { ring, file } = await open();

@@ -18,6 +18,8 @@ const CLAIM_MS = 750;
 const FOREIGN_KEY =
   'The key belongs to another config. Make one for this config with "toolrack keys create", or give both configs the same gateway.name to share their keys.';
 
+const BLOCKED_KEY = "The key is blocked. Ask the operator, who can lift that with POST /key/unblock.";
+
 const ADMIN: Identity = { id: "admin", name: "admin", role: "admin", permissions: {} };
 
 interface KeyRingOptions {
@@ -30,8 +32,8 @@ interface KeyRingOptions {
 }
 
 interface KeyEvents {
-  /** The key was updated, revoked, or has expired. */
-  change: [id: string];
+  /** `hasEnded` is true where what the key has open must stop: it was revoked, blocked or regenerated, or has expired. */
+  change: [id: string, hasEnded: boolean];
 }
 
 /** Every key that a gateway accepts: the admin's, the config's agents' and the store's. */
@@ -74,8 +76,8 @@ export class KeyRing extends EventEmitter<KeyEvents> {
 
   /**
    * Nothing for a key that is unknown, revoked or expired. It answers from memory where it can, and rejects with
-   * `store_unavailable` where only the store could tell and that cannot be read. A key of another config is
-   * rejected as `unauthorized`.
+   * `store_unavailable` where only the store could tell and that cannot be read. A key that is blocked, or of
+   * another config, is rejected as `unauthorized`.
    */
   authenticate(secret: string, hasher = hashOf): Identity | undefined | Promise<Identity | undefined> {
     const hash = hasher(secret);
@@ -89,6 +91,7 @@ export class KeyRing extends EventEmitter<KeyEvents> {
       const found = identityIfLive(this.#stored.byHash.get(hash));
       if (found && this.#isClaimable(found)) await this.#claim(found.id);
       if (this.#stored.isForeign(hash)) throw new ToolrackError("unauthorized", FOREIGN_KEY);
+      if (this.#stored.byHash.get(hash)?.info.isBlocked) throw new ToolrackError("unauthorized", BLOCKED_KEY);
       const identity = identityIfLive(this.#stored.byHash.get(hash));
       if (!this.isStoreAway || (identity && this.#sync.isRecentEnough)) return identity;
       throw new ToolrackError("store_unavailable", "The key cannot be checked while the store is away. Try again.");
@@ -145,8 +148,7 @@ export class KeyRing extends EventEmitter<KeyEvents> {
   /** Resolves once the key is on disk. The result is the only place where the secret appears. */
   async create(settings: KeySettings & { readonly key?: string | undefined } = {}): Promise<KeyInfo & { key: string }> {
     const key = settings.key ?? newSecret();
-    const hash = hashOf(key);
-    if (hash === this.#adminHash || this.#configured.byHash.has(hash)) throw valueTaken();
+    const hash = this.#hashOfNew(key);
     const record = await this.#store.keys.insert(`key_${randomBytes(8).toString("hex")}`, hash, settings);
     await this.#sync.read();
     this.#log.info({ key: record.id, alias: record.alias }, "Key created");
@@ -157,8 +159,18 @@ export class KeyRing extends EventEmitter<KeyEvents> {
     this.#refuseConfigured(id);
     const record = await this.#store.keys.update(id, changes);
     await this.refresh();
-    this.#log.info({ key: id, alias: record.alias }, "Key updated");
+    this.#log.info({ key: id, alias: record.alias, blocked: record.isBlocked }, "Key updated");
     return { ...record, source: "store" };
+  }
+
+  /** Gives a key another secret. It keeps its id, and so its spending and its rows of the audit trail. */
+  async regenerate(id: string, changes: KeySettings = {}, key = newSecret()): Promise<KeyInfo & { key: string }> {
+    this.#refuseConfigured(id);
+    const record = await this.#store.keys.update(id, changes, this.#hashOfNew(key));
+    // A read that fails must not cost the caller the only copy of the secret.
+    await this.#sync.read();
+    this.#log.info({ key: id, alias: record.alias }, "Key regenerated");
+    return { ...record, source: "store", key };
   }
 
   /** All of them or none. */
@@ -180,6 +192,12 @@ export class KeyRing extends EventEmitter<KeyEvents> {
     await Promise.all(this.#claims.values());
     await this.#sync.finish();
     await this.#stored.finish();
+  }
+
+  #hashOfNew(secret: string): string {
+    const hash = hashOf(secret);
+    if (hash === this.#adminHash || this.#configured.byHash.has(hash)) throw valueTaken();
+    return hash;
   }
 
   /** A key with no owner goes to the first config that it is used with. */
@@ -207,7 +225,7 @@ export class KeyRing extends EventEmitter<KeyEvents> {
   #announce(ids: readonly string[]): void {
     for (const id of ids) {
       try {
-        this.emit("change", id);
+        this.emit("change", id, this.#stored.takeRegenerated(id) || !this.current(id));
       } catch (error) {
         this.#log.error({ key: id, error: messageOf(error) }, "A key's change was not fully applied");
       }

@@ -29,7 +29,14 @@ export class KeySet {
     const known: KnownKey = {
       hash,
       info,
-      identity: { id, name, role, permissions: { agent, servers, models, mode }, rpmLimit },
+      identity: {
+        id,
+        name,
+        role,
+        permissions: { agent, servers, models, mode },
+        regeneratedAt: info.regeneratedAt,
+        rpmLimit,
+      },
     };
     this.remove(id);
     this.byHash.set(hash, known);
@@ -41,7 +48,8 @@ export class KeySet {
 
   remove(id: string): void {
     const known = this.byId.get(id);
-    if (known) this.byHash.delete(known.hash);
+    // Another key may have taken the value since.
+    if (known && this.byHash.get(known.hash) === known) this.byHash.delete(known.hash);
     this.byId.delete(id);
     this.#expiries.delete(id);
   }
@@ -61,6 +69,7 @@ export class KeySet {
 }
 
 export function identityIfLive(known: KnownKey | undefined): Identity | undefined {
+  if (known?.info.isBlocked) return undefined;
   const expiresAt = known?.info.expiresAt;
   return expiresAt === undefined || Date.now() < expiresAt ? known?.identity : undefined;
 }
@@ -75,6 +84,7 @@ export class StoredKeys extends KeySet {
   readonly #foreignHashes = new Set<string>();
   /** Changes that the store has lost, until they are written back. */
   readonly #lost = new Map<string, KeyChange>();
+  readonly #regenerated = new Set<string>();
   #last: KeyChange | undefined;
   #readFor: string | null = null;
   #writingBack: Promise<void> | undefined;
@@ -93,6 +103,11 @@ export class StoredKeys extends KeySet {
 
   isOwnerless(id: string): boolean {
     return this.#scope.owner !== null && this.#latest.get(id)?.owner === null;
+  }
+
+  /** Whether the key has got another secret since this was last asked. */
+  takeRegenerated(id: string): boolean {
+    return this.#regenerated.delete(id);
   }
 
   /** Also asks for the last change that it saw. A store that lacks it was restored from a backup, and is read whole. */
@@ -145,7 +160,9 @@ export class StoredKeys extends KeySet {
 
   #take(change: KeyChange): void {
     const { hash, record } = change;
-    this.#foreignHashes.delete(this.#latest.get(record.id)?.hash ?? "");
+    const earlierHash = this.#latest.get(record.id)?.hash;
+    if (earlierHash && hash && earlierHash !== hash) this.#regenerated.add(record.id);
+    this.#foreignHashes.delete(earlierHash ?? "");
     this.#latest.set(record.id, change);
     this.remove(record.id);
     if (hash === undefined) return;
@@ -160,7 +177,12 @@ export class StoredKeys extends KeySet {
   /** What is known of a key, where the store's row of it is from before that. */
   #undone(change: KeyChange): KeyChange | undefined {
     const known = this.#latest.get(change.record.id);
-    return known && undoes(change, known) ? known : undefined;
+    if (!known || !undoes(change, known)) return undefined;
+    if (known.hash === undefined) return known;
+    // A restored row may have been changed again, so the newer settings and the newer secret can be on different sides.
+    const settings = change.changedAt < known.changedAt ? known : change;
+    const { hash, record } = hasOlderSecret(change, known) ? known : change;
+    return { ...settings, hash, record: { ...settings.record, regeneratedAt: record.regeneratedAt } };
   }
 
   /** Not awaited, since a store that can be read and not written must not count as away. Each read tries again. */
@@ -187,9 +209,14 @@ export class StoredKeys extends KeySet {
   }
 }
 
-/** A revocation is final, whichever side has it. */
+/** A revocation is final, whichever side has it, and so is the end of a secret that was replaced. */
 function undoes(found: KeyChange, known: KeyChange): boolean {
-  return found.hash !== undefined && (known.hash === undefined || found.changedAt < known.changedAt);
+  if (found.hash === undefined) return false;
+  return known.hash === undefined || found.changedAt < known.changedAt || hasOlderSecret(found, known);
+}
+
+function hasOlderSecret(found: KeyChange, known: KeyChange): boolean {
+  return (found.record.regeneratedAt ?? 0) < (known.record.regeneratedAt ?? 0);
 }
 
 function infoOf({ record }: KeyChange): KeyInfo {

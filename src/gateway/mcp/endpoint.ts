@@ -119,8 +119,8 @@ function cancelUnlessTakenUp(c: RequestContext, call: PendingCall): void {
 
 function keptSessions({ keys, draining }: Gateway): Sessions {
   const sessions = new Sessions();
-  keys.on("change", (id) => {
-    for (const session of sessions.of(id)) keys.current(id) ? session.review() : sessions.revoke(id, session);
+  keys.on("change", (id, hasEnded) => {
+    for (const session of sessions.of(id)) hasEnded ? sessions.revoke(id, session) : session.review();
   });
   const sweep = setInterval(() => sessions.dropIdle(), SWEEP_MS).unref();
   draining.addEventListener("abort", () => clearInterval(sweep));
@@ -191,8 +191,8 @@ function feed(
     else notify.resourceUpdated(String(params?.uri));
     return true;
   });
-  const onKey = (id: string): void => {
-    if (id === caller.keyId) keys.current(id) ? watch.review() : void close();
+  const onKey = (id: string, hasEnded: boolean): void => {
+    if (id === caller.keyId) hasEnded ? void close() : watch.review();
   };
   keys.on("change", onKey);
   draining.addEventListener("abort", close);

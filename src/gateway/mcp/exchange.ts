@@ -109,7 +109,10 @@ async function follow(exchange: Exchange, pending: PendingCall, binding: () => S
   for (;;) {
     const event = await pending.next(signal);
     if (session?.revoked.aborted) {
-      const refusal = new ToolrackError("unauthorized", "The key has been revoked or has expired.");
+      const refusal = new ToolrackError(
+        "unauthorized",
+        "The key has been revoked, blocked or regenerated, or has expired.",
+      );
       if (method === "tools/call") return errorResult(refusal);
       throw refusal;
     }
