@@ -11,7 +11,10 @@ const GRANT = { object_permission: { mcp_servers: ["m"] } };
 
 async function withServer(more: object = {}) {
   const server = await modernServer();
-  return { server, ...(await testGateway({ servers: { m: { url: server.url } }, ...more }, { BOT_KEY: "sk-key-of-the-bot" })) };
+  return {
+    server,
+    ...(await testGateway({ servers: { m: { url: server.url } }, ...more }, { BOT_KEY: "sk-key-of-the-bot" })),
+  };
 }
 
 it("ends a blocked or regenerated key's streams and requests on another replica", { timeout: 120_000 }, async () => {

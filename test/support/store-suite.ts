@@ -94,6 +94,21 @@ export function storeSuite(newLocation: () => StoreLocation | Promise<StoreLocat
       expect(await keys.changesSince(2)).toMatchObject([{ revision: 3, hash: undefined }]);
     });
 
+    it("take a new secret, and get it back after a restore unless another key has it", async () => {
+      const [{ keys }, { keys: restored }] = [await open(), await open()];
+      for (const id of ["a", "b"]) {
+        for (const table of [restored, keys]) await table.insert(id, `old ${id}`, { userId: "ann" });
+        await keys.update(id, { isBlocked: true }, `new ${id}`);
+      }
+      await expect(keys.update("a", {}, "new b")).rejects.toMatchObject({ code: "conflict" });
+      await restored.insert("c", "new b", {});
+      await restored.writeBack(await keys.changesSince(0));
+      expect(await restored.changesSince(3)).toMatchObject([
+        { hash: "new a", record: { userId: "ann", isBlocked: true, regeneratedAt: expect.any(Number) } },
+        { hash: undefined, record: { id: "b" } },
+      ]);
+    });
+
     it("give an alias to one of many that race for it", async () => {
       const stores = await openTwo();
       const tries = await Promise.allSettled(

@@ -101,7 +101,7 @@ function keyTable(keys: readonly KeyView[]): string {
       key.object_permission ? key.object_permission.mcp_servers.join(",") || "none" : "-",
       key.role ?? key.mode ?? "-",
       String(key.rpm_limit ?? "-"),
-      key.expired ? "expired" : (key.expires?.replace(/\.\d+/, "") ?? "never"),
+      key.blocked ? "blocked" : key.expired ? "expired" : (key.expires?.replace(/\.\d+/, "") ?? "never"),
       key.source,
       key.models ? key.models.join(",") || "none" : "-",
       dollars(key.spend),

@@ -103,10 +103,18 @@ function KeyRow({ view: key, onStep }: { view: KeyView; onStep(step: Step): void
         {key.rpm_limit && `${key.rpm_limit} / min`}
       </td>
       <td class="tight" data-label="Spent">
-        {key.max_budget === null ? key.spend > 0 && dollars(key.spend) : `${dollars(key.spend)} of ${dollars(key.max_budget)}`}
+        {key.max_budget === null
+          ? key.spend > 0 && dollars(key.spend)
+          : `${dollars(key.spend)} of ${dollars(key.max_budget)}`}
       </td>
       <td class="tight" data-label="Expires">
-        {key.expired ? <Badge tone="bad">expired</Badge> : key.expires ? moment(key.expires) : "Never"}
+        {key.blocked || key.expired ? (
+          <Badge tone="bad">{key.blocked ? "blocked" : "expired"}</Badge>
+        ) : key.expires ? (
+          moment(key.expires)
+        ) : (
+          "Never"
+        )}
       </td>
       <td class="actions">
         {key.source === "config" ? (
