@@ -168,6 +168,14 @@ describe("a budget", () => {
     expect((await ask()).status).toBe(200);
   });
 
+  it("stays spent when its key is regenerated", async () => {
+    const { rack, key, ask } = await setUp(undefined, 1);
+    await ask();
+    const { json: renewed } = await rack.admin("/key/regenerate", { key });
+    expect(renewed).toMatchObject({ max_budget: 1, spend: 1 });
+    expect((await rack.send(renewed.key, CHAT, ASK)).status).toBe(402);
+  });
+
   it("refuses a request whose cost it could not count", async () => {
     const { ask, bodies } = await setUp();
     for (const [body, cause] of [
