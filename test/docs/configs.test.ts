@@ -42,7 +42,7 @@ it.each([...new Set(STACK_FILES.map(({ page }) => page))])(
       ...Object.fromEntries(blocks.map((block) => [stackPathOf(block), block.value])),
       ...Object.fromEntries(dockerfiles.map((path) => [join("registry/mcp", path), "FROM scratch"])),
     });
-    const { warnings, sidecars } = await loadStack({ cwd });
+    const { warnings, sidecars } = await loadStack({ cwd, llmUrl: "https://llm.example" });
     expect(warnings).toEqual([]);
     expect(sidecars).not.toEqual([]);
   },
