@@ -8,7 +8,9 @@ import { attempt, docker } from "./client.ts";
 import { oneOffLabels } from "./containers.ts";
 
 const KNOCK_MS = 3000;
-const KNOCK = `net.connect(process.argv[1], "${DOCKER_HOST_NAME}", () => process.exit(0)); setTimeout(process.exit, ${KNOCK_MS}, 1)`;
+/** Prints where the host's name leads, since a new engine does not list its bridge's address. */
+const KNOCK = `net.connect(process.argv[1], "${DOCKER_HOST_NAME}", () => process.exit(0)).on("lookup", (_, address) => console.log(address));
+  setTimeout(process.exit, ${KNOCK_MS}, 1)`;
 
 /** From `docker info`. */
 export interface Abilities {
@@ -59,12 +61,13 @@ export async function requireUpstreamBeyondLoopback({ name, gateway }: Plan): Pr
   if (url?.hostname !== DOCKER_HOST_NAME) return;
   const port = url.port || (url.protocol === "https:" ? "443" : "80");
   const flags = ["--rm", ...oneOffLabels(name), "--add-host", `${DOCKER_HOST_NAME}:host-gateway`];
-  if ((await attempt(["docker", "run", ...flags, "--entrypoint", "node", gateway.image, "-e", KNOCK, port])).ok) return;
+  const knock = await attempt(["docker", "run", ...flags, "--entrypoint", "node", gateway.image, "-e", KNOCK, port]);
+  if (knock.ok) return;
   const socket = connect(Number(port), "localhost");
   const isOnLoopback = await once(socket, "connect", { signal: AbortSignal.timeout(KNOCK_MS) }).catch(() => false);
   socket.destroy();
   if (!isOnLoopback) return;
-  const bridge = await docker("network", "inspect", "--format", "{{range .IPAM.Config}}{{.Gateway}} {{end}}", "bridge");
+  const bridge = knock.stdout.trim();
   throw new ToolrackError(
     "usage",
     `--llm-url: port ${port} answers on this machine's loopback, and not to a container. Make the upstream listen on Docker's bridge too (${bridge || "docker0"}), and let the firewall pass that. With a rootless engine, name another address of this machine.`,
