@@ -56,6 +56,7 @@ describe("toolrack serve", () => {
     await expect.poll(() => seen.of("tools/call")).toHaveLength(1);
     child.kill("SIGTERM");
     expect((await slow).json.content[0].text).toBe("done");
+    expect((await slow).headers.get("connection"), "so that the next call goes to another replica").toBe("close");
     expect((await finished).code).toBe(0);
     expect(isRunning(seen.of("start")[0].pid)).toBe(false);
     expect((await runCli(["audit"], { cwd })).stdout).toContain("p:slow");

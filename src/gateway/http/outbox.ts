@@ -1,6 +1,6 @@
 /** What the gateway has written and its clients have yet to read: counted, bounded, and kept off the heap. */
 
-import { type IncomingMessage, ServerResponse } from "node:http";
+import { type IncomingMessage, type OutgoingHttpHeaders, ServerResponse } from "node:http";
 import type { Socket } from "node:net";
 import { ToolrackError } from "../../errors/index.ts";
 import type { Pace } from "../../upstream/pace.ts";
@@ -98,6 +98,12 @@ export class Reply<Incoming extends IncomingMessage = IncomingMessage>
     if (isIdle) this.#writeFrom(0);
   }
 
+  /** A client that kept its connection to a gateway that is stopping would send its next call there, to be refused. */
+  override writeHead(status: number, reason?: unknown, headers?: unknown): this {
+    if (this.outbox?.isStopping) this.shouldKeepAlive = false;
+    return super.writeHead(status, reason as string, headers as OutgoingHttpHeaders);
+  }
+
   override end(data?: unknown, encoding?: unknown, done?: unknown): this {
     const body = typeof data === "string" || data instanceof Uint8Array ? data : "";
     if (this.#chunks || body.length > SLICE_BYTES) {
@@ -142,6 +148,7 @@ export function replyOf(c: RequestContext): Reply {
 
 /** The unread bytes of one gateway. */
 export class Outbox {
+  isStopping = false;
   readonly #unread = new Tally();
   /** From their first wait until they close. */
   readonly #replies = new Set<Reply>();
@@ -151,7 +158,10 @@ export class Outbox {
   constructor(stop: AbortSignal, onCutOff: (keyId: string, cause: string) => void) {
     this.#onCutOff = onCutOff;
     const sweep = setInterval(() => this.cutOffStalled(), SWEEP_MS).unref();
-    stop.addEventListener("abort", () => clearInterval(sweep));
+    stop.addEventListener("abort", () => {
+      this.isStopping = true;
+      clearInterval(sweep);
+    });
   }
 
   get unreadBytes(): number {
