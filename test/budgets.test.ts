@@ -46,7 +46,8 @@ async function startProvider(answer: Answer) {
   return { bodies, llm: { openai: { url }, anthropic: { url }, prices: PRICES } };
 }
 
-const spendOf = async (rack, key: string): Promise<number> => (await rack.admin(`/key/info?key=${key}`)).json.info.spend;
+const spendOf = async (rack, key: string): Promise<number> =>
+  (await rack.admin(`/key/info?key=${key}`)).json.info.spend;
 
 async function setUp(answer = json({ usage: A_DOLLAR }), max_budget: number | null = 100) {
   const { bodies, llm } = await startProvider(answer);
@@ -62,8 +63,19 @@ describe("what a request costs", () => {
     ...{ completion_tokens: 30, completion_tokens_details: { reasoning_tokens: 20 }, total_tokens: 130 },
   };
   const responses = { input_tokens: 100, input_tokens_details: { cached_tokens: 40 }, output_tokens: 30 };
-  const messages = { input_tokens: 40, cache_read_input_tokens: 40, cache_creation_input_tokens: 10, output_tokens: 30 };
-  const compacted = { ...messages, iterations: [{ type: "compaction", input_tokens: 1000, output_tokens: 0 }, { type: "message", ...messages }] };
+  const messages = {
+    input_tokens: 40,
+    cache_read_input_tokens: 40,
+    cache_creation_input_tokens: 10,
+    output_tokens: 30,
+  };
+  const compacted = {
+    ...messages,
+    iterations: [
+      { type: "compaction", input_tokens: 1000, output_tokens: 0 },
+      { type: "message", ...messages },
+    ],
+  };
   const gzipped: Answer = (response) =>
     response.writeHead(200, { "content-encoding": "gzip" }).end(gzipSync(JSON.stringify({ usage: chat })));
 
@@ -168,6 +180,24 @@ describe("a budget", () => {
     expect((await ask()).status).toBe(200);
   });
 
+  it("grants every model to a key that is made as OSS-CRS makes them, and to no other", async () => {
+    const { rack } = await setUp();
+    const key = await rack.key({ key: "sk-made-by-oss-crs", max_budget: 1 });
+    const ask = async (one: string) => (await rack.send(one, CHAT, ASK)).status;
+    expect([await ask(key), await ask(key), await spendOf(rack, key)]).toEqual([200, 402, 1]);
+    for (const other of [{}, { max_budget: null }, { max_budget: 1, models: [] }, { max_budget: 1, models: ["a"] }]) {
+      expect(await ask(await rack.key(other))).toBe(403);
+    }
+  });
+
+  it("is not overshot by requests that give only another API's limit on output", async () => {
+    const slow: Answer = (response) =>
+      sleep(200).then(() => json({ usage: { ...A_DOLLAR, completion_tokens: 500 } })(response, {}));
+    const { ask, bodies } = await setUp(slow, 5);
+    await Promise.all([1, 2, 3].map(() => ask({ model: "own-1", messages: [], max_output_tokens: 1 })));
+    expect(bodies.length).toBe(1);
+  });
+
   it("stays spent when its key is regenerated", async () => {
     const { rack, key, ask } = await setUp(undefined, 1);
     await ask();
@@ -206,7 +236,10 @@ describe("a budget", () => {
   it("of an agent is shared by its config key, that key's successor and its other keys", async () => {
     const { llm } = await startProvider(json({ usage: A_DOLLAR }));
     const env = { OLD: "sk-the-old-key-of-the-agent", NEW: "sk-the-new-key-of-the-agent" };
-    const config = (name: string) => ({ llm, agents: { finder: { models: ["*"], max_budget: 2, key: { env: name } } } });
+    const config = (name: string) => ({
+      llm,
+      agents: { finder: { models: ["*"], max_budget: 2, key: { env: name } } },
+    });
     const rack = await testGateway(config("OLD"), env);
     const stored = await rack.key({ agent: "finder", max_budget: 50 });
     for (const key of [env.OLD, stored]) expect((await rack.send(key, CHAT, ASK)).status).toBe(200);
@@ -222,7 +255,9 @@ describe("a budget", () => {
   });
 
   it("is overshot by one request at most when many reach two gateways at once, and outlasts a kill", async () => {
-    const { llm, bodies } = await startProvider((response) => sleep(100).then(() => json({ usage: A_DOLLAR })(response, {})));
+    const { llm, bodies } = await startProvider((response) =>
+      sleep(100).then(() => json({ usage: A_DOLLAR })(response, {})),
+    );
     const [cwd, env] = [scratch({ "toolrack.json": { llm } }), { TOOLRACK_HOME: scratch({}) }];
     const cli = async (...args: string[]) => (await runCli(["keys", ...args], { cwd, env })).stdout;
     const key = (await cli("create", "--model", "*", "--max-budget", "4.5")).trim();
@@ -234,6 +269,12 @@ describe("a budget", () => {
     expect([(await restarted.send(key, CHAT, ASK)).status, bodies.length]).toEqual([402, 5]);
     expect(await cli("list")).toMatch(/SPENT +BUDGET\n.*\$5\.00 +\$4\.50/);
   }, 90_000);
+});
+
+it("audits a request for embeddings that has no valid key", async () => {
+  const { rack } = await setUp();
+  await rack.send("sk-no-such-key", "/v1/embeddings", ASK);
+  await expect.poll(async () => (await rack.admin("/admin/audit")).text).toContain("unauthorized");
 });
 
 it("points a client of Gemini's own API to the rendering for LiteLLM", async () => {

@@ -7,6 +7,8 @@ import { promisify } from "node:util";
 import { describe, expect, it } from "vitest";
 import { Trust } from "../src/config/find.ts";
 import { loadConfig } from "../src/config/load.ts";
+import { withLockfile } from "../src/lock/snapshot.ts";
+import { SnapshotWatch } from "../src/lock/watch.ts";
 import { guardedBy } from "../src/upstream/sandbox/guarded.ts";
 import { PAGES } from "./docs/manual.ts";
 import { CLI, runCli } from "./support/cli.ts";
@@ -190,6 +192,33 @@ describe("rune's files", () => {
       await expect.poll(list, { timeout: 20_000, interval: 1000 }).toContain(`u:${tool}`);
     }
   }, 60_000);
+
+  it("keeps to the user's lockfile until the project has one", async () => {
+    const only = (...include_tools: string[]) => ({ servers: { u: { ...puppet(), include_tools } } });
+    const { root, run, load } = agreed({ [USERS]: only("echo"), [PROJECTS]: {} });
+    const lockfile = join(root, "home/.rune/toolrack.lock");
+    await run("lock", "--config", join(root, USERS));
+    writeFileSync(lockfile, readFileSync(lockfile, "utf8").replaceAll('"echo"', '"former"'));
+    expect((await run("call", "u:echo", "text=hi")).stderr).toMatch(/lock/);
+    expect(guardedBy(await load()).readOnlyFiles).toContain(lockfile);
+    await run("lock");
+    expect((await run("call", "u:echo", "text=hi")).stdout).toContain("hi");
+  }, 60_000);
+
+  it("follows the user's file under a blank project's, but not once it is blank itself", async () => {
+    const { root, load } = agreed({ [USERS]: named("first"), [PROJECTS]: "" });
+    const [taken, doubts] = [[], []];
+    const takeOn = ({ servers }) => taken.push(...servers.keys());
+    const host = { narrow() {}, takeOn, doubt: (doubt) => doubts.push(doubt?.cause) };
+    const watch = new SnapshotWatch({ ...withLockfile(await load()), path: join(root, PROJECTS) }, host);
+    watch.followConfig({ prepare: async () => {}, takeOn });
+    for (const text of [JSON.stringify(named("second")), ""]) {
+      writeFileSync(join(root, USERS), text);
+      await watch.look({ isDone: true });
+    }
+    watch.close();
+    expect([taken, doubts]).toEqual([["second"], [`${join(root, USERS)} is empty`]]);
+  });
 
   it("gives a server only the variables that its entry passes on", async () => {
     const servers = { p: { ...puppet(), env: { REGION: { env: "REGION" } } } };

@@ -11,12 +11,25 @@ import { items, member, setMember } from "./splice.ts";
 
 /** For a request that sets no limit. No model of OpenAI or Anthropic writes more. */
 const MOST_OUTPUT_TOKENS = 128_000;
-const OUTPUT_LIMITS = ["max_tokens", "max_completion_tokens", "max_output_tokens"];
+/** A provider may ignore the limit of another API, so that one bounds nothing. */
+const OUTPUT_LIMITS = {
+  chat: ["max_tokens", "max_completion_tokens"],
+  responses: ["max_output_tokens"],
+  messages: ["max_tokens"],
+};
 /** With these, the provider reads text that the request does not contain. */
 const OUTSIDE_INPUT =
   /"(previous_response_id|conversation|prompt|file_id|file_url|mcp_servers|web_search_options)"\s*:|"type"\s*:\s*"(url|item_reference|mcp|web_|file_search|code_)/;
 /** The fields that decide how a request is counted. */
-const DECISIVE = ["stream", "stream_options", "include_usage", "background", "n", "speed", ...OUTPUT_LIMITS];
+const DECISIVE = [
+  "stream",
+  "stream_options",
+  "include_usage",
+  "background",
+  "n",
+  "speed",
+  ...Object.values(OUTPUT_LIMITS).flat(),
+];
 
 const isSet = (node: Node | undefined): boolean => node !== undefined && node.type !== "null" && node.value !== false;
 
@@ -48,7 +61,7 @@ export function mostInputTokens({ text }: ParsedBody, bytes: number, contextWind
 export function mostOutputTokens({ tree }: ParsedBody, format: UsageFormat): number {
   if (format === "embeddings") return 0;
   const count = (field: string): number => Math.min(Math.max(Number(member(tree, field)?.value) || 0, 0), 2 ** 31);
-  return (Math.max(...OUTPUT_LIMITS.map(count)) || MOST_OUTPUT_TOKENS) * Math.max(1, count("n"));
+  return (Math.max(...OUTPUT_LIMITS[format].map(count)) || MOST_OUTPUT_TOKENS) * Math.max(1, count("n"));
 }
 
 /** A chat's stream has no usage unless it is asked for. Nothing where there is no need to ask. */

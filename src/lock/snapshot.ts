@@ -28,7 +28,12 @@ export function asSnapshot(config: Config | Snapshot): Snapshot {
 export function withLockfile(config: Config): Snapshot {
   const path = lockfilePath(config);
   if (path === undefined) return { ...config, lockStamp: ABSENT, lockfile: undefined };
-  return { ...config, lockStamp: lockStamp(path), lockfile: readLockfile(path, config.path) };
+  const snapshot = { ...config, lockStamp: lockStamp(path), lockfile: readLockfile(path, config.path) };
+  const users = config.base && lockfilePath({ ...config, path: config.base });
+  if (snapshot.lockfile || !users) return snapshot;
+  // A project's rune file must not unlock the user's servers by having no lockfile.
+  const fileStamps = new Map(config.fileStamps).set(users, stampOf(users));
+  return { ...snapshot, fileStamps, lockfile: readLockfile(users, config.base) };
 }
 
 /** Reads again if a file changed meanwhile, so that a config is never paired with the gap that a deploy leaves. */

@@ -187,11 +187,18 @@ export class SnapshotWatch {
   }
 
   async #readConfig(): Promise<Config> {
-    const { text: served, stamp: first, base } = this.#serving;
+    const { text: served, stamp: first, base, fileStamps } = this.#serving;
     if (!this.#follower || served === undefined) return this.#serving;
     const stamp = first === PIPE ? PIPE : stampOf(this.#path);
-    const text = first === PIPE ? served : await readConfigFile(this.#path);
-    if (text.trim() === "") throw new ToolrackError("config_syntax", `${this.#path} is empty`);
+    // rune's files may be blank from the start, but one that becomes blank is likely a save that failed.
+    const read = async (file: string, hasChanged: boolean): Promise<string | undefined> => {
+      const text = await readConfigFile(file);
+      if (text.trim() !== "") return text;
+      if (hasChanged) throw new ToolrackError("config_syntax", `${file} is empty`);
+      return undefined;
+    };
+    const text = first === PIPE ? served : ((await read(this.#path, stamp !== first)) ?? served);
+    if (base) await read(base, stampOf(base) !== fileStamps.get(base));
     const config = { ...(await readConfigText(text, this.#path, process.env, base)), stamp };
     for (const [file, seen] of config.fileStamps) if (!this.#seen.has(file)) this.#seen.set(file, seen);
     return config;

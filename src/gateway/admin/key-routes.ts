@@ -47,9 +47,14 @@ export function keyRoutes(keys: KeyRing, config: () => Config, spending: Spendin
   return new Hono<GatewayEnv>()
     .post("/key/generate", async (c) => {
       const request = parseRequest(GenerateRequest, parseObject(await adminBody(c)));
-      const warnings = review(request, config(), true);
+      const warnings = review(request, config());
       const role = request.role ?? undefined;
       checkRole(role, request);
+      // A budget is only for models, and OSS-CRS's key generator sends nothing else.
+      if (typeof request.max_budget === "number" && !role && !request.agent && !request.models) {
+        request.models = ["*"];
+        warnings.push("The key has a budget and names no models, so it has every model. List some to narrow it.");
+      }
       const created = await keys.create({ key: request.key ?? undefined, role, ...settingsOf(request) });
       if (!role && created.agent === undefined && !created.servers?.length && !created.models?.length) {
         warnings.push("The key has no agent and no servers, so it has only the servers that allow all keys.");
@@ -136,7 +141,7 @@ function missing(place: string): never {
 }
 
 /** An unknown server is only a warning: it may come later. An unknown agent is an error, as it sets the grant. */
-function review(request: SettingsRequest, { agents, servers }: Config, isNew = false): string[] {
+function review(request: SettingsRequest, { agents, servers }: Config): string[] {
   refuseForeignFields(request);
   const { agent, models } = request;
   if (agent && !agents.has(agent)) {
@@ -148,9 +153,6 @@ function review(request: SettingsRequest, { agents, servers }: Config, isNew = f
   if (models?.length === 0) warnings.push('An empty list of models grants none. For all of them, give ["*"].');
   else if (models && agent && !agents.get(agent)?.models?.length) {
     warnings.push(`Agent ${agent} has no models, so the key has none. List them in agents.${agent}.models.`);
-  }
-  if (typeof request.max_budget === "number" && isNew && !agent && !models) {
-    warnings.push('The key has a budget and no models. To grant all of them, give "models": ["*"].');
   }
   return warnings;
 }

@@ -14,7 +14,7 @@ const NO_KEY: Identity = { id: "-", name: "-", role: "agent", permissions: {} };
 const ENTRY_POINTS: readonly (readonly [RegExp, string])[] = [
   [/^\/mcp-rest\//, "rest"],
   [/^\/mcp(\/|$)/, "mcp"],
-  [/^(\/v1)?\/(chat|responses|messages|models)(\/|$)/, "llm"],
+  [/^(\/v1)?\/(chat|responses|embeddings|messages|models)(\/|$)/, "llm"],
 ];
 
 export class Refusals {

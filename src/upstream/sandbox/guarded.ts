@@ -27,7 +27,7 @@ export function guardedBy(
     config: path,
     hiddenFiles: [...[path, base, keyFile].flatMap((file) => file || []), ...secretFiles, ...middleware],
     readOnlyFiles: [
-      ...(path ? [join(dirname(path), LOCKFILE)] : []),
+      ...[path, base].flatMap((file) => (file ? join(dirname(file), LOCKFILE) : [])),
       ...sideFiles.filter((file) => file !== base),
       ...middlewareImports,
     ],
