@@ -29,7 +29,7 @@ import {
 const USER = 1000;
 const READABLE_BY_GROUP = 0o440;
 /** Requests still arrive until every node has heard that the pod is going. */
-const LINGER_SECONDS = 3;
+const LINGER_SECONDS = 2;
 /** That, the 25 s that calls under way get, and time to write the last audit rows. */
 const GRACE_SECONDS = 40;
 /** A node that is short of memory first evicts the pods that use more than they requested. */
