@@ -1,11 +1,15 @@
 /** An agent of OSS-CRS, which has `libCRS` and sees no more of a failed request than its status line. */
 
 import { execFile } from "node:child_process";
+import { once } from "node:events";
 import { chmodSync, readFileSync } from "node:fs";
+import { createServer } from "node:http";
+import type { AddressInfo } from "node:net";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
-import { describe, expect, it } from "vitest";
+import { describe, expect, it, onTestFinished } from "vitest";
 import { parse } from "yaml";
+import { whyNoTools } from "../src/stack/docker/up.ts";
 import { loadStack } from "../src/stack/load.ts";
 import { RENDERERS } from "../src/stack/render/index.ts";
 import { writeRendering } from "../src/stack/write.ts";
@@ -178,6 +182,22 @@ it("keeps a reason phrase to one short line of ASCII without secrets, and leaves
   expect([failed.status, (await failed.json()).detail.message]).toEqual([502, expect.stringContaining("größe")]);
   expect((await post("echo", {})).statusText).toBe("OK");
 });
+
+it.each(["http", "sse", undefined])(
+  "points to url and transport when a sidecar of type %s answers 404",
+  async (type) => {
+    const sidecar = createServer((_, response) => response.writeHead(404).end()).listen(0, "127.0.0.1");
+    onTestFinished(() => void sidecar.close());
+    await once(sidecar, "listening");
+    const url = `http://127.0.0.1:${(sidecar.address() as AddressInfo).port}/sse`;
+    const { key, send } = await testGateway({ servers: { grep: { url, type } } });
+    const { json } = await send(await key(["grep"]), "/mcp-rest/tools/list?server_id=grep");
+    expect(whyNoTools("grep", 5, json.detail.message)).toMatch(
+      /HTTP 404.*Check url and transport in the registry's grep$/,
+    );
+    expect(whyNoTools("grep", 5, "connection refused")).not.toContain("transport");
+  },
+);
 
 describe("a script written for LiteLLM", () => {
   const tools = (...names: string[]) => names.map((name) => ({ name, inputSchema: { type: "object" } }));

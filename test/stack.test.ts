@@ -100,13 +100,19 @@ describe("checking", () => {
     ]);
   });
 
-  it("accepts OSS-CRS's own fields, and warns only that internal mode has no upstream", async () => {
+  it("accepts OSS-CRS's own fields, and warns of a missing upstream only when it renders or starts", async () => {
     const agent = { source: { local_path: "." }, additional_env: null, llm_budget: 10 };
-    const { warnings } = await loadStack({
-      cwd: stack({ agent, top: { run_env: "local", docker_registry: "local" } }),
-    });
-    expect(warnings).toEqual([expect.stringMatching(/compose.yaml.* llm_config.litellm.mode: .*no models.*--llm-url/)]);
-    expect((await loadStack({ cwd: stack(), llmUrl: "https://llm.example" })).warnings).toEqual([]);
+    const cwd = stack({ agent, top: { run_env: "local", docker_registry: "local" } });
+    const noModels = expect.stringMatching(/compose.yaml.* llm_config.litellm.mode: .*no models.*--llm-url/);
+    expect((await loadStack({ cwd })).warnings).toEqual([]);
+    expect((await loadStack({ cwd }, "run")).warnings).toEqual([noModels]);
+    expect((await loadStack({ cwd, llmUrl: "https://llm.example" }, "run")).warnings).toEqual([]);
+    for (const format of ["compose", "kubernetes"]) {
+      expect(await runCli(["stack", "render", "--format", format], { cwd })).toMatchObject({
+        code: 0,
+        stderr: noModels,
+      });
+    }
   });
 
   it("skips a commented-out registry file, and only warns of a faulty one, until an agent uses it", async () => {
@@ -251,6 +257,19 @@ describe("rendering", () => {
     ]);
   });
 
+  it("hides Toolrack's home and the .env beside the stack from an agent, and refuses to mount that home", async () => {
+    const solo = { ...SETTINGS, solo: { ...LIMITS, image: "agent" } };
+    const cwd = scratch({ "crs/compose.yaml": solo, "crs/.env": "KEY=secret\n", "home/store.db": "" });
+    const options = { file: "crs/compose.yaml", env: { TOOLRACK_HOME: join(cwd, "home") } };
+    expect((await render(cwd, { ...options, targetSource: "." })).yaml().services.solo.volumes.slice(4)).toMatchObject([
+      { source: "/dev/null", target: "/OSS_CRS_TARGET_SOURCE/crs/.env" },
+      { type: "tmpfs", target: "/OSS_CRS_TARGET_SOURCE/home" },
+    ]);
+    await expect(render(cwd, { ...options, buildOut: ["solo=home"] })).rejects.toThrow(/holds Toolrack's logins/);
+    const withFolder = await render(scratch({ "compose.yaml": solo, ".env/pyvenv.cfg": "" }), { targetSource: "." });
+    expect(withFolder.text("compose.yaml")).not.toContain("SOURCE/.env");
+  });
+
   it.each([
     [
       ["sh", "-c", "echo $HOME"],
@@ -345,6 +364,15 @@ describe("rendering", () => {
     const given = (A) => loadStack({ cwd: stack({ agent: { image: "agent", additional_env: { A } } }), env });
     await expect(given("${TOKEN")).rejects.toThrow(/additional_env.A: has a \$\{ that names no variable/);
     await expect(given("${GONE:?}")).rejects.toThrow(/additional_env.A: needs GONE/);
+  });
+
+  it("refuses an additional_env that would hand an agent the upstream's key", async () => {
+    const options = { env: { KEY: "secret", KEY_2: "other" }, llmUrl: "https://llm.example", llmKeyEnv: "KEY" };
+    const given = (A) => loadStack({ cwd: stack({ agent: { image: "agent", additional_env: { A } } }), ...options });
+    for (const value of ["${KEY}", "Bearer $KEY", "${OTHER:-${KEY}}"]) {
+      await expect(given(value)).rejects.toThrow(/additional_env.A: would give the agent the upstream's key/);
+    }
+    expect((await given("$$KEY ${KEY_2} KEY")).warnings).toEqual([]);
   });
 
   it.each([

@@ -45,6 +45,7 @@ export function buildPlan(
     file: settings.file,
     registry: settings.registry,
     out: settings.out,
+    home: settings.home,
     dockerRegistry: configuration.dockerRegistry,
     networks: {
       infra: networkName(settings.name, INFRA_NETWORK),

@@ -1,9 +1,9 @@
 /** Keeps the stack's own files out of the agents and their sidecars, which could read or rewrite them. */
-import { existsSync, realpathSync } from "node:fs";
+import { existsSync, realpathSync, statSync } from "node:fs";
 import { basename, dirname, isAbsolute, join, posix, relative, sep } from "node:path";
 import { KEYS_FOLDER, type Mount, type Plan } from "./plan.ts";
 
-type Places = Pick<Plan, "file" | "registry" | "out" | "modelsFile" | "servers">;
+type Places = Pick<Plan, "file" | "registry" | "out" | "home" | "modelsFile" | "servers">;
 
 export interface Cover {
   /** The path in the container. */
@@ -11,12 +11,17 @@ export interface Cover {
   readonly isFolder: boolean;
 }
 
-function guardedPlaces({ out, file, registry, modelsFile }: Places) {
+function guardedPlaces({ out, file, registry, home, modelsFile }: Places) {
+  // Users of OSS-CRS keep their providers' keys there. A folder of that name is a Python environment.
+  const dotEnv = join(dirname(file), ".env");
+  const hasDotEnv = existsSync(dotEnv) && statSync(dotEnv).isFile();
   return [
     { path: out, what: "the stack's keys", isFolder: true },
     { path: file, what: "the stack's configuration", isFolder: false },
     { path: registry, what: "the registry", isFolder: true },
     ...(modelsFile ? [{ path: modelsFile, what: "the list of models", isFolder: false }] : []),
+    ...(hasDotEnv ? [{ path: dotEnv, what: "the stack's .env file", isFolder: false }] : []),
+    ...(existsSync(home) ? [{ path: home, what: "Toolrack's logins and store", isFolder: true }] : []),
   ];
 }
 

@@ -1,6 +1,6 @@
 /** OSS-CRS hands `additional_env` to Compose as it is, so its values have Compose's `${NAME:-default}` and `$$`. */
-import type { Environment } from "../config/model.ts";
 import type { AgentEntry } from "./configuration.ts";
+import type { StackOptions } from "./settings.ts";
 import type { SourceFile } from "./source-file.ts";
 
 const REFERENCE = /\$(?:\$|([A-Za-z_]\w*)|\{([A-Za-z_]\w*)(?::?([-?+])((?:[^{}]|\{[^{}]*\})*))?\})/g;
@@ -18,11 +18,27 @@ export function withDefaults(value: string): string {
   });
 }
 
-export function reviewReferences(file: SourceFile, agent: AgentEntry, env: Environment, forCluster: boolean): void {
+/** Those within a default too. */
+function namesIn(value: string): string[] {
+  return [...value.matchAll(REFERENCE)].flatMap(([, bare, braced, , fallback = ""]) => [
+    bare ?? braced ?? "",
+    ...namesIn(fallback),
+  ]);
+}
+
+export function reviewReferences(file: SourceFile, agent: AgentEntry, options: StackOptions): void {
+  const { env = process.env, llmKeyEnv } = options;
+  const forCluster = options.format === "kubernetes";
   for (const [variable, value] of Object.entries(agent.environment)) {
     const path = [agent.name, "additional_env", variable];
     if (value.replace(REFERENCE, "").includes("${")) {
       file.fault(path, "has a ${ that names no variable; write ${NAME} or ${NAME:-default}, and $$ for a $");
+    }
+    if (llmKeyEnv && !forCluster && namesIn(value).includes(llmKeyEnv)) {
+      file.fault(
+        path,
+        "would give the agent the upstream's key (--llm-key-env), which no budget or list of models limits. Remove it: the agent's own key is in the file at OSS_CRS_LLM_API_KEY_FILE",
+      );
     }
     for (const [whole, bare, braced, operator] of value.matchAll(REFERENCE)) {
       if (whole === "$$") continue;

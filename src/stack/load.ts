@@ -25,7 +25,7 @@ export async function loadStack(options: StackOptions = {}, mounts: MountCheck =
   const registry = await readRegistry(settings.registry, used, options.env ?? process.env);
   if (options.registry && !registry.exists)
     flagFaults.push(`--registry: ${registry.folder} is not a folder that can be read`);
-  const models = await reviewModels(file, agents, options);
+  const models = await reviewModels(file, agents, options, mounts !== "none" || options.format !== undefined);
   const plan = {
     ...buildPlan({ ...configuration, agents: models.agents }, registry, settings),
     modelsFile: models.file,
@@ -106,14 +106,10 @@ function reviewNames(file: SourceFile, agents: readonly AgentEntry[]): void {
   }
 }
 
-function reviewVariables(
-  file: SourceFile,
-  agents: readonly AgentEntry[],
-  { env = process.env, format }: StackOptions,
-): void {
+function reviewVariables(file: SourceFile, agents: readonly AgentEntry[], options: StackOptions): void {
   for (const agent of agents.filter(({ image }) => image)) {
     const { name, environment } = agent;
-    reviewReferences(file, agent, env, format === "kubernetes");
+    reviewReferences(file, agent, options);
     for (const variable of ["OSS_CRS_NAME", ...Object.keys(AGENT_VARIABLES)]) {
       if (variable in environment) file.fault([name, "additional_env", variable], "is set by the stack; remove it");
     }

@@ -46,6 +46,7 @@ export async function reviewModels(
   file: SourceFile,
   agents: readonly AgentEntry[],
   options: StackOptions,
+  isRendered: boolean,
 ): Promise<{ agents: readonly AgentEntry[]; faults: readonly string[]; file?: string; prices?: Plan["prices"] }> {
   const configPath = CONFIG_PATHS.find((path) => file.at(path));
   const forLitellm = options.format === "litellm";
@@ -54,12 +55,9 @@ export async function reviewModels(
   }
   if (!forLitellm && options.llmUrl === undefined) {
     // With no model routes nothing can be spent, so no budget or list of models can be passed.
-    const path =
-      configPath ??
-      [
-        ["llm_config", "litellm", "external"],
-        ["llm_config", "litellm", "mode"],
-      ].find((one) => file.at(one));
+    // Every stack with sidecars has a mode, so that alone is worth a warning only where the flag has an effect.
+    const signs = isRendered ? ["external", "mode"] : ["external"];
+    const path = configPath ?? signs.map((field) => ["llm_config", "litellm", field]).find((one) => file.at(one));
     if (path) file.warn(path, "gives the agents no models; name the upstream with --llm-url");
     return { agents, faults: [] };
   }

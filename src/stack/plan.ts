@@ -121,6 +121,8 @@ export interface Plan {
   readonly file: string;
   readonly registry: string;
   readonly out: string;
+  /** Toolrack's home on this machine. The stack does not use it, and keeps it out of mounted folders. */
+  readonly home: string;
   /** The LiteLLM config that lists the agents' models, where one was read. */
   readonly modelsFile?: string | undefined;
   /** What that config says of the models' prices. */

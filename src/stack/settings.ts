@@ -1,7 +1,7 @@
 import { existsSync } from "node:fs";
 import { isIP } from "node:net";
 import { basename, dirname, join, resolve } from "node:path";
-import { resolvePath } from "../config/home.ts";
+import { resolvePath, toolrackHome } from "../config/home.ts";
 import type { Environment } from "../config/model.ts";
 import { didYouMean, ToolrackError } from "../errors/index.ts";
 import { LIBCRS } from "../llm/prompts.ts";
@@ -38,7 +38,7 @@ export interface StackOptions extends Pick<ClusterOptions, "sourceClaim" | "buil
 
 /** The options with their defaults, and every path absolute. */
 export interface Settings
-  extends Pick<Plan, "name" | "file" | "registry" | "out">,
+  extends Pick<Plan, "name" | "file" | "registry" | "out" | "home">,
     Pick<GatewayPlan, "publish" | "llm"> {
   readonly targetSource: string | undefined;
   readonly buildOut: ReadonlyMap<string, string>;
@@ -83,6 +83,7 @@ export function readSettings(
     file,
     registry: absolute("--registry", options.registry) ?? join(dirname(file), "registry", "mcp"),
     out,
+    home: toolrackHome(env),
     targetSource: absolute("--target-source", options.targetSource),
     buildOut: new Map(buildOut.map(([agent, path]) => [agent, resolvePath(path, cwd, env)])),
     rebuildOut: absolute("--rebuild-out", options.rebuildOut) ?? join(out, REBUILD_FOLDER),

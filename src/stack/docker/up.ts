@@ -73,8 +73,7 @@ export async function startStack(plan: Plan, timeoutSeconds: number, tell: (line
   const tools = new Map<string, number>();
   for (const { service, server } of alive()) {
     const { tools: count, error } = findings.get(service) ?? {};
-    const way = /HTTP 40[45]/.test(error ?? "") ? `. Check url and transport in the registry's ${server.name}` : "";
-    if (count === undefined) causes.set(service, `no tools within ${timeoutSeconds} s (--timeout): ${error}${way}`);
+    if (count === undefined) causes.set(service, whyNoTools(server.name, timeoutSeconds, error));
     else tools.set(service, count);
   }
 
@@ -87,6 +86,12 @@ export async function startStack(plan: Plan, timeoutSeconds: number, tell: (line
   await start(compose, agents, causes);
   const running = agents.map(({ service }) => service).filter((service) => !causes.has(service));
   return { tools, agents: running, failures: await withLogs(plan, causes) };
+}
+
+/** A server that answers, but not at that path or with that method, is described wrongly in the registry. */
+export function whyNoTools(server: string, timeoutSeconds: number, error = ""): string {
+  const way = /HTTP 40[45]/.test(error) ? `. Check url and transport in the registry's ${server}` : "";
+  return `no tools within ${timeoutSeconds} s (--timeout): ${error}${way}`;
 }
 
 function notPrepared(image: string): string {
