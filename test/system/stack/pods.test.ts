@@ -2,7 +2,7 @@
 
 import { execFileSync } from "node:child_process";
 import { once } from "node:events";
-import { appendFileSync, cpSync, mkdirSync, mkdtempSync, readFileSync, rmSync } from "node:fs";
+import { appendFileSync, cpSync, mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { connect, createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
@@ -173,6 +173,23 @@ it("answers under the gateway's full names", async () => {
     );
     expect(stdout, stderr).toContain("find_code");
   }
+});
+
+it("refuses a name that is not the gateway's", async () => {
+  const request = {
+    host: GATEWAY,
+    port: 4000,
+    path: "/mcp-rest/tools/list",
+    headers: { host: `${GATEWAY}.example:4000` },
+  };
+  const script = `require("http").get(${JSON.stringify(request)}, (answer) => console.log(answer.resume().statusCode))`;
+  expect((await inside(FINDER, "node", "-e", script)).stdout.trim()).toBe("403");
+});
+
+it("runs on an API server that refuses an unknown field", async () => {
+  const file = `${cwd}/broken.json`;
+  writeFileSync(file, JSON.stringify({ apiVersion: "v1", kind: "ConfigMap", metadata: { name: "broken" }, dta: {} }));
+  await expect(cluster.kubectl("apply", "--validate=strict", `--filename=${file}`)).rejects.toThrow("unknown field");
 });
 
 it("runs an agent that fails only once, and keeps its log", async () => {
