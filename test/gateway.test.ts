@@ -120,7 +120,9 @@ describe("who gets in", () => {
         ...(isProbe ? [200, 200] : [401, 401]),
       ]);
       if (path in paths) expect((await admin(path, body)).text, path).not.toContain("No such route");
-      if (/^\/(key|admin)\//.test(path)) expect([path, (await send(agent, path, body)).status]).toEqual([path, 403]);
+      // A key may ask about itself, and about no other.
+      const asked = path === "/key/info" ? `${path}?key=${await key()}` : path;
+      if (/^\/(key|admin)\//.test(path)) expect([path, (await send(agent, asked, body)).status]).toEqual([path, 403]);
     }
   });
 
