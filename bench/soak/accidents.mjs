@@ -79,7 +79,8 @@ async function restore({ gateway, witness, load, folder }) {
 async function deleteHome({ gateway, witness, load, folder }) {
   await load.pausedFor(async () => {
     const backup = await backUp(gateway, folder);
-    rmSync(gateway.home, { recursive: true });
+    // The gateway may write its log there meanwhile.
+    rmSync(gateway.home, { recursive: true, maxRetries: 10 });
     await witness.asksForKey();
     mkdirSync(gateway.home, { recursive: true });
     await gateway.logging(REOPENED, () => renameSync(backup, gateway.store));

@@ -37,6 +37,8 @@ function user() {
     aliases: async () => JSON.parse((await run("keys", "list", "--json")).stdout).map(({ key_alias }) => key_alias),
   };
 }
+/** A running gateway may write its log into the home while that is being removed. */
+const WHOLE = { recursive: true, maxRetries: 10 };
 const statusAt = async (gateway, key: string) => (await gateway.send(key, "/mcp-rest/tools/list")).status;
 const readiness = async (gateway) => (await gateway.send("", "/readyz")).status;
 const keyFor = (gateway, key_alias: string) => gateway.key({ key_alias, object_permission: { mcp_servers: ["s"] } });
@@ -286,7 +288,7 @@ suite("a deletion under a running gateway", SLOW, () => {
     const gateway = await me.serve();
     const key = await keyFor(gateway, "kept");
     const copy = await me.backUp();
-    fs.rmSync(me.home, { recursive: true });
+    fs.rmSync(me.home, WHOLE);
     const gone = { status: 503, text: expect.stringContaining("the file is gone") };
     expect(await gateway.admin("/key/generate", {})).toMatchObject(gone);
     expect(await gateway.admin("/key/delete", { keys: [key] })).toMatchObject(gone);
@@ -306,7 +308,7 @@ suite("a deletion under a running gateway", SLOW, () => {
     const gateway = await me.serve({ TOOLRACK_ADMIN_KEY: undefined });
     const admin = fs.readFileSync(join(me.home, "admin-key"), "utf8").trim();
     const { key } = (await gateway.send(admin, "/key/generate", {})).json;
-    fs.rmSync(me.home, { recursive: true });
+    fs.rmSync(me.home, WHOLE);
     await expect.poll(() => gateway.output.stderr).toContain("no admin key is accepted");
     const made = (await me.run("keys", "create")).stdout.trim();
     await expect.poll(() => statusAt(gateway, made)).toBe(200);
@@ -411,7 +413,7 @@ suite("store backup", SLOW, () => {
     await expect.poll(() => gateway.output.stderr).toContain(REPLACED);
     await expectWhole(gateway);
     await end(gateway, "SIGTERM");
-    fs.rmSync(me.home, { recursive: true });
+    fs.rmSync(me.home, WHOLE);
     fs.cpSync(file, me.file);
     await expectWhole(await me.serve());
   });
