@@ -3,6 +3,9 @@ import { defineConfig } from "vitest/config";
 // Generous limits: they catch a hang, and never measure speed.
 const patience = { testTimeout: 60_000, hookTimeout: 60_000, expect: { poll: { timeout: 20_000, interval: 25 } } };
 
+// These fill heaps and install packages, which takes minutes.
+const HEAVY = ["test/limits/**/*.test.ts", "test/install.test.ts"];
+
 export default defineConfig({
   // Node 20 cannot parse `await using`.
   oxc: { target: "es2023" },
@@ -16,10 +19,11 @@ export default defineConfig({
           ...patience,
           name: "default",
           include: ["src/**/*.test.ts", "test/**/*.test.ts"],
-          exclude: ["test/system/**"],
+          exclude: ["test/system/**", ...HEAVY],
           setupFiles: ["test/support/setup.ts"],
         },
       },
+      { extends: true, test: { ...patience, name: "heavy", include: HEAVY, setupFiles: ["test/support/setup.ts"] } },
       {
         extends: true,
         test: {
