@@ -37,7 +37,9 @@ export function outcomeOf(call, { args, isInvalid }, { result, code, progress, t
   const outcome = code ?? (result.isError ? "tool_error" : "ok");
   const refusal = tool === "erase" && !key.mayErase ? "not_granted" : isInvalid && "invalid_arguments";
   const due = refusal || ({ hang: "timeout", fail: "tool_error" }[tool] ?? "ok");
-  const isDue = outcome === due || (server.harmed && OF_A_HARMED_SERVER.includes(outcome));
+  // Its deadline is shorter than the wait for an edit of its server to be taken on.
+  const metAnEdit = tool === "hang" && server.edited && outcome === "server_unavailable";
+  const isDue = outcome === due || metAnEdit || (server.harmed && OF_A_HARMED_SERVER.includes(outcome));
   const isOwn = !result || isDeepStrictEqual(result.content, resultOf(server.name, tool, args).content);
   const report = (kind) => breaches.add(kind, `${describe(args.n, { ...call, outcome })}, due ${due}: ${text}`);
   if (!isDue) report("wrong outcome");

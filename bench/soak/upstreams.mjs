@@ -11,7 +11,7 @@ export const SHORT_TIMEOUT_SECONDS = 1;
 export const SERVERS = [
   { name: "steady", kind: "stdio", clients: 12 },
   { name: "noisy", kind: "stdio", clients: 6 },
-  { name: "reloaded", kind: "stdio", clients: 6 },
+  { name: "reloaded", kind: "stdio", clients: 6, edited: true },
   { name: "isolated", kind: "stdio", clients: 2, settings: { isolation: "key" } },
   { name: "killed", kind: "stdio", clients: 6, harmed: true },
   { name: "frozen", kind: "stdio", clients: 6, harmed: true, settings: { timeout_seconds: SHORT_TIMEOUT_SECONDS } },
