@@ -1,7 +1,7 @@
 import { expect, it, onTestFinished, vi } from "vitest";
 import { LIMITS } from "../src/gateway/admission.ts";
 import { runCli } from "./support/cli.ts";
-import { ADMIN_KEY, testGateway } from "./support/gateway.ts";
+import { ADMIN_KEY, serveProcess, testGateway } from "./support/gateway.ts";
 import { scratch } from "./support/scratch.ts";
 import { puppet } from "./support/servers.ts";
 
@@ -65,4 +65,11 @@ it("stores no key that a caller puts in its arguments or in a tool's name", asyn
   const rows = await rowsOf(admin);
   expect(rows).toMatchObject([{ arguments: '{"note":"my key is [redacted]"}' }, { tool: "[redacted]" }]);
   expect(JSON.stringify(rows)).not.toContain(mine);
+});
+
+it("does not count as a denial a call whose time ran out while its server was starting", async () => {
+  const mute = { command: process.execPath, args: ["-e", "process.stdin.resume()"] };
+  const { key, send, admin } = await serveProcess({ servers: { mute } });
+  await send(await key(["mute"]), CALL, { tool: "mute:echo", timeout_seconds: 0.05 });
+  expect(await rowsOf(admin)).toMatchObject([{ decision: "allow", outcome: "timeout" }]);
 });

@@ -96,8 +96,8 @@ export function summaryOf(
     server: serverNameOf(target),
     isKnown: target.kind !== "name" && (!("method" in target) || call.runtime.servers.pools.has(target.server)),
     mode: principal === NOBODY ? undefined : principal.mode,
-    // A dead server is no refusal, though the call got no further.
-    isAllowed: call.isAllowed ?? (outcome === "server_unavailable" || outcome === "aborted"),
+    // A dead or slow server is no refusal, though the call got no further.
+    isAllowed: call.isAllowed ?? (outcome === "server_unavailable" || outcome === "timeout" || outcome === "aborted"),
     outcome,
     reason,
     durationMs: performance.now() - call.began,
